@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet -c requirements/constraints.txt
+SOURCES := swift swift_doctor examples benchmarks
+CODE := $(SOURCES) tests setup.py
+
+.PHONY: demo test lint format versions
+
+demo: $(VENV)/.product
+	$(BIN)/swift-doctor demo
+
+test: $(VENV)/.tests
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.tests
+	$(BIN)/flake8 $(CODE)
+	$(BIN)/isort --check-only --diff $(CODE)
+	$(BIN)/yapf --diff --recursive --parallel $(CODE)
+	$(BIN)/mypy --explicit-package-bases $(SOURCES)
+
+format: $(VENV)/.tests
+	$(BIN)/isort --quiet $(CODE)
+	$(BIN)/yapf --in-place --recursive --parallel $(CODE)
+
+versions: $(VENV)/.tests
+	$(BIN)/python -m benchmarks.versions
+
+$(VENV)/.product: setup.py requirements/framework.txt requirements/constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	@echo 'Installing torch and ms-swift into $(VENV); this takes a few minutes.'
+	$(PIP) torch
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.tests: $(VENV)/.product requirements/tests.txt
+	$(PIP) -r requirements/tests.txt
+	touch $@

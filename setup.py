@@ -1,0 +1,31 @@
+from setuptools import find_packages, setup
+
+from pathlib import Path
+
+# Nothing may be installed under the name `swift`: such a folder would shadow an editable ms-swift.
+PATCH_SET = {
+    'swift_patch': 'swift',
+    'swift_patch.diagnostics': 'swift/diagnostics',
+    'swift_patch.template': 'swift/template',
+    'swift_patch.trainers': 'swift/trainers',
+    'swift_patch.docs': 'docs',
+    'swift_patch.tests': 'tests/upstream',
+}
+
+setup(
+    name='swift-doctor',
+    version='0.1.0',
+    description='Keeps ms-swift training alive when cuDNN attention fails, and explains its speed and its crashes',
+    long_description=Path('README.md').read_text(encoding='utf-8'),
+    long_description_content_type='text/markdown',
+    license='Apache-2.0',
+    python_requires='>=3.9',
+    packages=find_packages(include=['swift_doctor', 'swift_doctor.*']) + list(PATCH_SET),
+    package_dir={
+        'swift_doctor': 'swift_doctor',
+        **PATCH_SET
+    },
+    package_data={'': ['*.insert', '*.md']},
+    install_requires=Path('requirements/framework.txt').read_text().splitlines(),
+    entry_points={'console_scripts': ['swift-doctor=swift_doctor.cli:main']},
+)

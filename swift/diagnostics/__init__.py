@@ -1,0 +1,7 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: fallback
+"""Keeps a training run alive when cuDNN attention fails, and records what explains the run afterwards.
+
+Each feature is one decorator on `SwiftMixin.train`. None changes what the model learns, and none may break a run.
+Nothing is imported here, so that the attention modules can be used with torch alone.
+"""

@@ -1,0 +1,49 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: statistics
+"""Appends one rank's records to OUTPUT_DIR/diagnostics/rank<N>.jsonl."""
+import json
+import os
+import time
+from contextlib import suppress
+from typing import Any, BinaryIO, Optional
+
+from .messages import warn
+
+FORMAT = 1
+
+
+class RecordWriter:
+    """Unbuffered, so that a record outlives a SIGKILL. After the first error it writes nothing more."""
+
+    def __init__(self) -> None:
+        self.path: Optional[str] = None
+        self._file: Optional[BinaryIO] = None
+
+    def open(self, output_dir: str, rank: int) -> None:
+        path = os.path.join(output_dir, 'diagnostics', f'rank{rank}.jsonl')
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            self.path, self._file = path, open(path, 'ab', buffering=0)
+            if self._file.tell():
+                self._file.write(b'\n')  # The run before may have died in the middle of a line.
+        except OSError as error:
+            self._give_up(path, error)
+
+    def write(self, kind: str, **fields: Any) -> None:
+        if self._file is None:
+            return
+        line = json.dumps({'kind': kind, 'time': round(time.time(), 3), **fields}, separators=(',', ':'), default=str)
+        try:
+            self._file.write(line.encode() + b'\n')
+        except OSError as error:
+            self._give_up(self.path, error)
+
+    def close(self) -> None:
+        file, self._file, self.path = self._file, None, None
+        if file is not None:
+            with suppress(OSError):
+                file.close()
+
+    def _give_up(self, path: Optional[str], error: OSError) -> None:
+        self.close()
+        warn(f'cannot write {path}; training goes on without these records ({error})')

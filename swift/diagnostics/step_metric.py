@@ -1,0 +1,64 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: statistics
+"""The `step_*` keys of the training log."""
+import torch.distributed as dist
+from collections import Counter
+from typing import Any, Dict, List, Mapping, Optional
+
+_SUMMED = ('tokens', 'padded', 'sequences', 'new_shapes', 'fallbacks')
+
+
+class StepMetric:
+    """Owns the window since the last log. `SwiftMixin.compute_custom_metrics` computes and resets it on all ranks."""
+
+    def __init__(self, replicas: int = 1) -> None:
+        self._replicas = replicas  # How many ranks see each batch, under sequence or tensor parallelism.
+        self.reset()
+
+    def reset(self) -> None:
+        self._window: Dict[str, float] = dict.fromkeys((*_SUMMED, 'len_max', 'steps', 'seconds'), 0)
+
+    def update(self, step: Mapping[str, Any]) -> None:
+        window = self._window
+        for name in _SUMMED:
+            window[name] += step[name]
+        window['len_max'] = max(window['len_max'], step['len_max'])
+        window['steps'] += 1
+        window['seconds'] += step['data_s'] + step['sync_s'] + step['compute_s']
+
+    def compute(self) -> Dict[str, Optional[float]]:
+        windows: List[Any] = [self._window]
+        if dist.is_initialized():
+            windows *= dist.get_world_size()
+            dist.all_gather_object(windows, self._window)
+        steps, total = self._window['steps'], sum(map(Counter, windows), Counter())
+        if not steps:
+            return {}
+        values = {
+            'new_shapes': total['new_shapes'],
+            'time(s)': max(window['seconds'] for window in windows) / steps,
+            'sdpa_fallbacks': total['fallbacks']
+        }
+        if not total['tokens']:  # An unknown batch layout: zeros would mislead.
+            return {**values, 'new_shapes': None}
+        return {
+            'tokens': total['tokens'] / self._replicas / steps,
+            'len_mean': total['tokens'] / total['sequences'],
+            'len_max': max(window['len_max'] for window in windows),
+            'padding_ratio': 1 - total['tokens'] / total['padded'],
+            **values
+        }
+
+
+def answer_roll_call() -> None:
+    """A rank without the metric would leave the others hanging in `compute`. The store tells without a collective."""
+    if dist.is_initialized():
+        dist.distributed_c10d._get_default_store().set(f'swift_step_stats/{dist.get_rank()}', '1')
+
+
+def all_ranks_answered() -> bool:
+    """Conclusive once the ranks have made a step together."""
+    if not dist.is_initialized():
+        return True
+    keys = [f'swift_step_stats/{rank}' for rank in range(dist.get_world_size())]
+    return dist.distributed_c10d._get_default_store().check(keys)

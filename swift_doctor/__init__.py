@@ -1,0 +1,1 @@
+"""Applies the diagnostics patch to ms-swift, and reads what it records."""

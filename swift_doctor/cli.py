@@ -1,0 +1,146 @@
+"""The command line. Each command imports what it needs, so that `explain` starts fast and without torch."""
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .errors import DoctorError
+from .patching import operations
+from .patching.target import NEWEST_TESTED, Target
+from .text import printable
+
+
+def _say(text: str) -> None:
+    print(printable(text))
+
+
+def _note(text: str) -> None:
+    print(printable(f'swift-doctor: {text}'), file=sys.stderr)
+
+
+def _apply(args: argparse.Namespace) -> None:
+    target = Target.find(args.target)
+    if args.copy_to:
+        operations.patched_files(target)  # Refuse before copying.
+        target = operations.copy_to(target, args.copy_to)
+    _say(f'Applied the patch to {target}.' if operations.apply(target) else f'Already applied to {target}.')
+    if args.copy_to:
+        _say(f'Train with: PYTHONPATH={shlex.quote(str(target.package.parent))} swift sft ...')
+    if target.release > NEWEST_TESTED:
+        _note(f'the anchors were found, but {target.version} is newer than any tested release.')
+
+
+def _revert(args: argparse.Namespace) -> None:
+    target = Target.find(args.target)
+    _say(f'Reverted {target}.' if operations.revert(target) else f'Nothing to revert in {target}.')
+
+
+def _status(args: argparse.Namespace) -> None:
+    target = Target.find(args.target)
+    state = operations.status(target)
+    _say(f'{state}: {target}\n{operations.STATES[state]}')
+
+
+def _demo(args: argparse.Namespace) -> None:
+    from .demo.story import run_demo
+    run_demo(args.out)
+
+
+def _explain(args: argparse.Namespace) -> None:
+    from .explain.render import to_json, to_text
+    from .explain.report import explain
+    report = explain(args.paths)
+    _say(json.dumps(to_json(report), indent=2) if args.json else to_text(report))
+    if args.plot:
+        from .explain.plot import draw
+        draw(report, args.plot)
+
+
+def _rows(args: argparse.Namespace) -> None:
+    from .rows.lookup import Relocation, find_rows
+    from .rows.output import to_json, to_text, write_skip_file
+    if (args.longest or args.line) and not args.skip_file:
+        raise DoctorError('--longest and --line choose the rows for --skip-file, which was not given.')
+    listing = find_rows(args.run, args.step, args.rank, Relocation(args.dataset, args.model))
+    _say(json.dumps(to_json(listing), indent=2, ensure_ascii=False) if args.json else to_text(listing))
+    for note in listing.notes:
+        _note(note)
+    if args.skip_file:
+        _note(write_skip_file(listing, args.skip_file, args.longest, args.line))
+    if listing.problem:
+        raise DoctorError(listing.problem)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from .export.series import export
+    _say('\n'.join(export(args.target, args.out)))
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f'{text!r} is not a whole number from 1 up')
+    return int(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog='swift-doctor', description='Patch ms-swift to survive cuDNN attention failures, and explain its runs.')
+    commands = parser.add_subparsers(required=True, metavar='COMMAND')
+
+    def command(name: str, run: Callable[[argparse.Namespace], None], summary: str) -> Callable[..., object]:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(run_command=run)
+        return sub.add_argument
+
+    apply = command('apply', _apply, 'patch the installed ms-swift')
+    for add in (apply, command('revert', _revert, 'remove the patch'), command('status', _status, 'is it patched?')):
+        add('--target', type=Path, metavar='DIR', help='a checkout or a copy, instead of the installed ms-swift')
+    apply('--copy-to', type=Path, metavar='DIR', help='leave it alone, and write a patched copy to DIR/swift')
+
+    add = command('demo', _demo, 'train stock beside patched on a tiny model, with cuDNN simulated')
+    add('--out', type=Path, metavar='DIR', help='keep the runs, their logs and the plot in this new folder')
+
+    add = command('explain', _explain, 'say why the speed changed and what killed the run')
+    add('paths', nargs='+', metavar='PATH', help='a run folder, its parent, a console log, or - for standard input')
+    add('--json', action='store_true', help='print JSON')
+    add('--plot', type=Path, metavar='FILE', help='draw step time, lengths and memory (.png, .svg or .pdf)')
+
+    add = command('rows', _rows, 'list the dataset rows of the fatal micro-batch, or of any step')
+    add('run', nargs='+', metavar='RUN', help="a patched run's folder or its parent; one for each node")
+    add('--step', type=_count, metavar='N', help='this step, instead of the fatal micro-batch')
+    add('--rank', type=int, metavar='R', help='only this rank')
+    add('--json', action='store_true', help='print JSON')
+    add('--dataset', nargs='+', metavar='FILE', help='where the dataset files are now')
+    add('--model', metavar='DIR', help='where the tokenizer is now')
+    add('--skip-file', type=Path, metavar='FILE', help='add the rows to this file, for SWIFT_SKIP_ROWS')
+    add('--longest', type=_count, metavar='N', help='skip only the N longest')
+    add('--line', nargs='+', metavar='[FILE:]LINE', help='skip only the rows at these lines')
+
+    add = command('export', _export, 'write the patch series and the PR text for ms-swift')
+    add('--target', type=Path, required=True, metavar='CHECKOUT', help='the checkout to write them against')
+    add('--out', type=Path, required=True, metavar='DIR', help='where to write *.patch and PR.md')
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors='backslashreplace')
+    args = build_parser().parse_args(argv)
+    try:
+        args.run_command(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (DoctorError, OSError) as error:
+        _note(f'error: {error}')
+        return 1
+    except KeyboardInterrupt:
+        _note('interrupted')
+        return 130
+    return 0

@@ -1,0 +1,46 @@
+"""Reads the patch set: the files it adds and the lines it inserts, each belonging to one feature."""
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ..resources import PATCH_SET
+
+FEATURES = ('fallback', 'prevention', 'statistics', 'incidents')
+# In the order of patching: the hooks in mixin.py call the one in base.py.
+HOOKED_FILES = ('template/base.py', 'trainers/mixin.py')
+
+# The two marks are how any release finds what any other has put in, so they must never change.
+LINE_MARK = b'  # diagnostics'
+_FILE_MARK = re.compile(rb'\A#[^\n]*\n# diagnostics: (\w+)\r?\n')
+
+
+@dataclass(frozen=True)
+class Insertion:
+    """From an `.insert` file: a line `@@ FEATURE PLACE [ANCHOR]`, then the lines to insert."""
+    feature: str
+    place: str  # import | decorator | method
+    anchor: str  # Class.method
+    lines: list[bytes]
+
+
+def feature_of(content: bytes) -> str | None:
+    """None for a file that no release of the patch set wrote."""
+    match = _FILE_MARK.match(content)
+    return match[1].decode() if match else None
+
+
+def added_files(features: Collection[str] = FEATURES) -> dict[str, bytes]:
+    files = {f'diagnostics/{path.name}': path.read_bytes() for path in sorted(PATCH_SET.glob('diagnostics/*.py'))}
+    return {name: content for name, content in files.items() if feature_of(content) in features}
+
+
+def insertions(name: str, features: Collection[str] = FEATURES) -> list[Insertion]:
+    found = []
+    for block in re.split(rb'(?m)^@@ ', (PATCH_SET / f'{name}.insert').read_bytes())[1:]:
+        header, *lines = block.splitlines()
+        feature, place, *anchor = header.decode().split()
+        if feature in features:
+            found.append(Insertion(feature, place, ''.join(anchor), lines))
+    return found
