@@ -1,0 +1,87 @@
+import compileall
+import itertools
+import os
+import pytest
+import random
+import shutil
+from hypothesis import settings
+
+from swift_doctor.demo.workload import make_dataset, make_model, make_row, write_jsonl
+from swift_doctor.patching import operations
+from swift_doctor.patching.target import Target
+from .harness import launch
+
+os.environ.update(DS_ACCELERATOR='cpu', OMP_NUM_THREADS='1', TOKENIZERS_PARALLELISM='false', USE_HF='1')
+for name in ('SWIFT_SDPA_GUARD', 'SWIFT_STEP_STATS', 'SWIFT_STALL_SECONDS', 'SWIFT_SKIP_ROWS'):
+    os.environ.pop(name, None)
+settings.register_profile('seeded', derandomize=True, deadline=None, database=None)
+settings.load_profile('seeded')
+
+
+@pytest.fixture(scope='session')
+def shared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp('shared')
+    os.environ['MODELSCOPE_CACHE'] = str(folder / 'cache')
+    return folder
+
+
+def _copy_of_swift(folder, change):
+    target = operations.copy_to(Target.find(), folder)
+    change(target)
+    compileall.compile_dir(target.package, quiet=2)
+    return folder
+
+
+@pytest.fixture(scope='session')
+def stock_root(shared):
+    return _copy_of_swift(shared / 'stock', operations.revert)
+
+
+@pytest.fixture(scope='session')
+def patched_root(shared):
+    return _copy_of_swift(shared / 'patched', operations.apply)
+
+
+@pytest.fixture
+def checkout(stock_root, tmp_path):
+    shutil.copytree(stock_root, tmp_path / 'checkout', ignore=shutil.ignore_patterns('__pycache__'))
+    return tmp_path / 'checkout'
+
+
+@pytest.fixture(scope='session')
+def model(shared):
+    return make_model(shared / 'model')
+
+
+@pytest.fixture(scope='session')
+def dataset(shared):
+    return make_dataset(shared / 'rows.jsonl', 96, 10, 200)
+
+
+@pytest.fixture(scope='session')
+def pairs(shared):
+    sizes = random.Random(1)
+    rows = [{
+        **make_row(i, sizes.randint(10, 90)), 'rejected_response': 'No' * sizes.randint(3, 50)
+    } for i in range(1, 33)]
+    return write_jsonl(shared / 'pairs.jsonl', rows)
+
+
+@pytest.fixture(scope='session')
+def labelled(shared):
+    rows = [{'messages': make_row(i, 10 + 7 * i % 60)['messages'], 'label': i % 2} for i in range(1, 33)]
+    return write_jsonl(shared / 'labelled.jsonl', rows)
+
+
+@pytest.fixture(scope='session')
+def train(shared, stock_root, patched_root, model, dataset):
+    """Keyword arguments are ms-swift's flags, apart from those of `launch`."""
+    numbers = itertools.count()
+
+    def run(stock=False, folder=None, command='sft', ranks=1, env=(), plants=(), until=None, **flags):
+        flags = dict(dict(model=model, dataset=dataset, max_steps=4, per_device_train_batch_size=2), **flags)
+        flags = {'learning_rate': 1e-3, 'load_from_cache_file': False, **flags}
+        folder = folder or shared / f'run{next(numbers)}'
+        return launch(stock_root if stock else patched_root, folder, flags, command, ranks, env, plants, until)
+
+    return run

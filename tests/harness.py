@@ -1,0 +1,147 @@
+"""Runs ms-swift's real entry points, stock or patched, in processes forked from one that has imported torch."""
+import json
+import multiprocessing
+import os
+import runpy
+import socket
+import subprocess
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from swift_doctor.demo.workload import CPU_FLAGS, to_argv
+
+REPO = Path(__file__).resolve().parent.parent
+BIN = Path(sys.executable).parent
+FORKS = multiprocessing.get_context('forkserver')
+FORKS.set_forkserver_preload(['tests.preload'])
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines() if line]
+
+
+def doctor(*args, **kwargs):
+    return subprocess.run([BIN / 'swift-doctor', *map(str, args)], capture_output=True, encoding='utf-8', **kwargs)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(('127.0.0.1', 0))
+        return str(probe.getsockname()[1])
+
+
+@dataclass
+class Run:
+    folder: Path
+    codes: list
+
+    @property
+    def log_path(self):
+        return self.folder.with_suffix('.log')
+
+    @property
+    def console(self):
+        return self.log_path.read_text()
+
+    @property
+    def logs(self):
+        return [line for line in read_jsonl(self.folder / 'logging.jsonl') if 'loss' in line]
+
+    def column(self, key):
+        return [line[key] for line in self.logs]
+
+    def records(self, kind, rank=0):
+        return [line for line in read_jsonl(self.folder / f'diagnostics/rank{rank}.jsonl') if line['kind'] == kind]
+
+    def seen(self, rank=0):
+        """What the plants of that rank observed."""
+        return json.loads(self.folder.with_suffix(f'.seen{rank}').read_text())
+
+    def ok(self):
+        assert not any(self.codes), self.console[-6000:]
+        return self
+
+
+def _redirect(path, descriptors):
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for descriptor in descriptors:
+        os.dup2(file, descriptor)
+
+
+def _rank_main(root, command, argv, env, plants, folder):
+    os.setsid()
+    os.environ.update(env)
+    multiprocessing.set_start_method('fork', force=True)
+    _redirect(folder.with_suffix('.log'), (1, 2))
+    sys.path.insert(0, str(root))
+    script = root / 'swift' / 'cli' / f'{command}.py'
+    sys.argv, seen, code = [str(script), *argv], {}, 0
+    try:
+        for plant in plants:
+            plant(seen)
+        runpy.run_path(str(script), run_name='__main__')
+    except BaseException:
+        prefix = f'[rank{env["RANK"]}]: ' if 'RANK' in env else ''
+        sys.stderr.write(''.join(prefix + line for line in traceback.format_exc().splitlines(True)))
+        code = 1
+    values = {name: value() if callable(value) else value for name, value in seen.items()}
+    folder.with_suffix(f'.seen{env.get("RANK", 0)}').write_text(json.dumps(values))
+    sys.stdout.flush()
+    os._exit(code)
+
+
+def launch(root, folder, flags, command='sft', ranks=1, env=(), plants=(), until=None):
+    """As torchrun does, it ends the other ranks when one fails. `until(run)` ends them all, as a user would."""
+    defaults = {**CPU_FLAGS, 'output_dir': folder, 'ddp_backend': 'gloo' if ranks > 1 else None}
+    argv, port = to_argv(flags if command == 'infer' else {**defaults, **flags}), free_port()
+    processes = []
+    for rank in range(ranks):
+        group = dict(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=ranks, MASTER_PORT=port)
+        rank_env = {'MASTER_ADDR': '127.0.0.1', **(group if ranks > 1 else {}), **dict(env)}
+        arguments = root, command, argv, {name: str(value) for name, value in rank_env.items()}, plants, folder
+        processes.append(FORKS.Process(target=_rank_main, args=arguments))
+        processes[-1].start()
+    run, deadline = Run(folder, []), time.monotonic() + 240
+    try:
+        while any(process.is_alive() for process in processes) and not any(process.exitcode for process in processes):
+            assert time.monotonic() < deadline, f'hung:\n{run.console[-6000:]}'
+            if until and run.log_path.exists() and until(run):
+                break
+            time.sleep(0.05)
+    finally:
+        for process in processes:
+            process.join(0.5)
+            try:
+                os.killpg(process.pid, 15)
+            except ProcessLookupError:
+                pass
+            process.join()
+    run.codes = [process.exitcode for process in processes]
+    return run
+
+
+def _doctor_main(argv, prefix):
+    from swift_doctor.cli import main
+    _redirect(f'{prefix}.out', [1])
+    _redirect(f'{prefix}.err', [2])
+    sys.exit(main(argv))
+
+
+def forked_doctor(scratch, *args):
+    """`doctor`, without the ten seconds that `rows` spends importing torch."""
+    prefix = scratch / f'doctor{time.monotonic_ns()}'
+    process = FORKS.Process(target=_doctor_main, args=([str(arg) for arg in args], prefix))
+    process.start()
+    process.join()
+    output = [Path(f'{prefix}.{stream}').read_text() for stream in ('out', 'err')]
+    return subprocess.CompletedProcess(args, process.exitcode, *output)
+
+
+def assert_same_training(run, reference):
+    import pytest
+    assert len(reference.ok().logs) > 1
+    for key in ('loss', 'grad_norm'):
+        assert run.ok().column(key) == pytest.approx(reference.column(key), rel=1e-4)

@@ -1,0 +1,7 @@
+"""Imported once by the fork server, so that each run need only import ms-swift itself."""
+import importlib
+
+for name in ('torch', 'torch._dynamo', 'torch.distributed.fsdp', 'torch.utils.tensorboard', 'transformers.trainer',
+             'transformers.trainer_seq2seq', 'transformers.models.qwen3.modeling_qwen3', 'datasets', 'peft',
+             'deepspeed', 'modelscope.hub.api', 'matplotlib.pyplot', 'openai', 'fastapi', 'aiohttp'):
+    importlib.import_module(name)

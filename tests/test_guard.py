@@ -1,0 +1,214 @@
+"""The attention guard with torch alone, against the simulated cuDNN."""
+import pytest
+import torch
+import torch.nn.functional as F
+from contextlib import nullcontext
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
+
+from swift_doctor.demo.simulated_cudnn import EXECUTE_FAILED, SimulatedCudnn
+from swift_patch.diagnostics import sdpa_guard
+from swift_patch.diagnostics.sdpa_call import SdpaCall
+from swift_patch.diagnostics.sdpa_guard import SdpaGuard
+
+CASES = [(stage, reentrant) for stage in ('forward', 'recompute', 'backward') for reentrant in (None, True, False)
+         if (stage, reentrant) != ('recompute', None)]
+
+
+def three_layers(reentrant=None, autocast=False, dropout=0., block=nullcontext, watch=None):
+    torch.manual_seed(0)
+    weights = [torch.randn(8, 8, requires_grad=True) for _ in range(3)]
+    bias = torch.randn(1, 1, 6, 6, requires_grad=watch is None)
+
+    def layer(x, weight):
+        query, key, value, mask = x @ weight, (x * 2)[:, :2], (x * 3)[:, :2], bias * 2
+        if watch is not None:
+            watch.extend(StorageWeakRef(t.untyped_storage()) for t in (query, key, value, mask))
+        with block():
+            return x + F.scaled_dot_product_attention(query, key, value, mask, dropout, enable_gqa=True)
+
+    x = torch.randn(2, 4, 6, 8, requires_grad=True) / 4
+    with torch.autocast('cpu', enabled=autocast):
+        for weight in weights:
+            x = layer(x, weight) if reentrant is None else checkpoint(layer, x, weight, use_reentrant=reentrant)
+    return x.square().mean(), [*weights, bias]
+
+
+def loss_and_gradients(**options):
+    loss, parameters = three_layers(**options)
+    loss.backward()
+    return [loss, *(parameter.grad for parameter in parameters)]
+
+
+def attend(x):
+    return F.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+
+@pytest.mark.parametrize('autocast', [False, True])
+@pytest.mark.parametrize('stage, reentrant', CASES)
+def test_recovers_with_equal_gradients_and_stays_off_cudnn(stage, reentrant, autocast):
+    expected, events = loss_and_gradients(reentrant=reentrant, autocast=autocast), []
+    with SimulatedCudnn(fail_in=stage, fail_at=2) as cudnn, SdpaGuard() as guard:
+        guard.on_fallback.append(events.append)
+        for _ in range(2):
+            actual = loss_and_gradients(reentrant=reentrant, autocast=autocast)
+            torch.testing.assert_close(actual, expected, **(dict(rtol=0.02, atol=0.005) if autocast else {}))
+            guard.end_batch()
+    assert cudnn.failures == 1 and [event['stage'] for event in events] == [stage]
+
+
+@pytest.mark.parametrize('reentrant', [None, True, False])
+def test_a_healthy_cudnn_runs_no_more_often_than_without_the_guard(reentrant):
+    with SimulatedCudnn() as stock:
+        expected = loss_and_gradients(reentrant=reentrant)
+    with SimulatedCudnn() as guarded, SdpaGuard():
+        torch.testing.assert_close(loss_and_gradients(reentrant=reentrant), expected, rtol=0, atol=0)
+    assert guarded.calls == stock.calls
+
+
+@pytest.mark.parametrize('message', [
+    EXECUTE_FAILED,
+    'Expected mha_graph->execute(handle, variant_pack, workspace_ptr.get()).is_good() to be true, but got false.',
+    'cuDNN SDPA execution failed with error code 11',
+    'cuDNN Frontend error: [cudnn_frontend] Error: No execution plans support the graph.',
+    'cuDNN attention needs a contiguous last dimension',
+    'cuDNN error: CUDNN_STATUS_INTERNAL_ERROR',
+    'x INTERNAL ASSERT FAILED at "/pytorch/aten/src/ATen/native/cudnn/MHA.cpp":677',
+])
+def test_every_wording_falls_back_to_flash(message):
+    x, events = torch.randn(1, 2, 5, 8), []
+    with SimulatedCudnn(fail_in='forward', message=message), SdpaGuard() as guard:
+        guard.on_fallback.append(events.append)
+        actual = attend(x)
+    assert torch.equal(actual, attend(x)) and events[0]['kernel'] == 'flash'
+
+
+@pytest.mark.parametrize('stage', ['forward', 'backward'])
+def test_other_errors_pass_untouched(stage):
+    with SimulatedCudnn(fail_in=stage, message='CUDA out of memory.'), SdpaGuard() as guard:
+        with pytest.raises(RuntimeError, match=r'^CUDA out of memory\.$') as caught:
+            loss_and_gradients()
+    assert caught.value.__cause__ is None and not guard.off_cudnn
+
+
+def test_a_dead_context_says_so_and_carries_the_first_error(monkeypatch):
+    x, probes = torch.randn(1, 2, 5, 8), []
+
+    def dead(*args, **kwargs):
+        probes.append(args)
+        raise RuntimeError('CUDA error: an illegal memory access was encountered')
+
+    with SimulatedCudnn(fail_in='forward'), SdpaGuard(), pytest.raises(RuntimeError, match='context is dead') as caught:
+        monkeypatch.setattr(torch, 'ones', dead)
+        attend(x)
+    assert len(probes) == 2 and 'mha_graph' in str(caught.value) and 'mha_graph' in str(caught.value.__cause__)
+
+
+def test_math_that_cannot_fit_says_so_and_carries_the_first_error():
+    x = torch.zeros(1, 1, 1, 8).expand(1, 1, 1 << 24, 8)  # Flash refuses a value of another width.
+    with SimulatedCudnn(fail_in='forward'), SdpaGuard():
+        with pytest.raises(RuntimeError, match='(?s)math kernel could not take over.*allocate.*mha_graph'):
+            F.scaled_dot_product_attention(x[..., :1], x[..., :1], x[..., :2])
+
+
+@pytest.mark.parametrize('stage, reentrant', CASES)
+def test_a_models_own_block_cannot_turn_cudnn_back_on(stage, reentrant):
+    expected = loss_and_gradients(reentrant=reentrant)
+    with SimulatedCudnn(fail_in=stage) as cudnn, SdpaGuard() as guard:
+        for _ in range(2):
+            actual = loss_and_gradients(reentrant=reentrant, block=lambda: sdpa_kernel(SDPBackend.CUDNN_ATTENTION))
+            torch.testing.assert_close(actual, expected)
+            guard.end_batch()
+    assert cudnn.failures == 1
+
+
+@pytest.mark.parametrize('reentrant', [None, True, False])
+def test_dropout_keeps_its_mask(reentrant):
+    expected = loss_and_gradients(reentrant=reentrant, dropout=0.5)
+    with SimulatedCudnn(fail_in='backward'), SdpaGuard():
+        torch.testing.assert_close(loss_and_gradients(reentrant=reentrant, dropout=0.5), expected)
+
+
+@pytest.mark.parametrize('reentrant', [True, False, None])
+def test_keeps_no_activation_that_checkpointing_or_backward_would_free(reentrant):
+    storages = []
+    with SdpaGuard():
+        loss, _ = three_layers(reentrant=reentrant, watch=storages)
+        assert [storage.expired() for storage in storages] == [reentrant is not None] * 12
+        loss.backward()
+    assert all(storage.expired() for storage in storages)
+
+
+def test_keeps_no_activation_that_offloading_would_free():
+    storages = []
+    with SdpaGuard(), torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t):
+        loss, parameters = three_layers(watch=storages)
+        assert all(storage.expired() for storage in storages)
+        loss.backward()
+    torch.testing.assert_close(parameters[0].grad, loss_and_gradients()[1])
+
+
+def test_second_derivatives_and_a_second_backward():
+
+    def derivatives():
+        loss, parameters = three_layers(block=nullcontext)
+        torch.autograd.grad(loss, parameters[0], retain_graph=True)
+        first, = torch.autograd.grad(loss, parameters[0], create_graph=True)
+        return torch.autograd.grad(first.square().sum(), parameters[0])
+
+    expected = derivatives()
+    with SdpaGuard():
+        torch.testing.assert_close(derivatives(), expected)
+
+
+def test_compiles_without_a_graph_break_and_works_under_vmap():
+    x = torch.randn(3, 2, 5, 8, requires_grad=True)
+    expected = torch.autograd.grad(attend(x).square().sum(), x)
+    with SdpaGuard():
+        compiled = torch.compile(attend, backend='aot_eager', fullgraph=True)
+        torch.testing.assert_close(torch.autograd.grad(compiled(x).square().sum(), x), expected)
+        torch.testing.assert_close(torch.vmap(attend)(x), attend(x))
+
+
+def test_leaves_torch_as_it_found_it():
+    original = F.scaled_dot_product_attention
+    with SimulatedCudnn(fail_in='forward'), SdpaGuard() as guard:
+        loss_and_gradients()
+        guard.end_batch()
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert F.scaled_dot_product_attention is original and torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_leaves_a_later_wrapper_in_place(monkeypatch):
+    monkeypatch.setattr(F, 'scaled_dot_product_attention', F.scaled_dot_product_attention)
+    with SdpaGuard(use_cudnn=False):
+        inner = F.scaled_dot_product_attention
+        F.scaled_dot_product_attention = later = lambda *args, **kwargs: inner(*args, **kwargs)
+    with SimulatedCudnn() as cudnn:
+        attend(torch.randn(1, 2, 5, 8))
+    assert F.scaled_dot_product_attention is later and cudnn.calls['forward'] == 1
+
+
+def test_grouped_queries_are_repeated_where_flash_refuses_them(monkeypatch):
+    expected, heads = loss_and_gradients(), []
+    monkeypatch.setattr(SdpaCall, 'flash_takes_groups', lambda self: False)
+    with SdpaGuard() as guard:
+        guard.allows_cudnn = lambda call: heads.append(call.key.shape[1])
+        torch.testing.assert_close(loss_and_gradients(), expected)
+    assert heads == [4, 4, 4]
+
+
+def test_very_long_masked_rows_never_go_to_the_efficient_kernel():
+    x = torch.empty(1, 1, 65537, 8, device='meta')
+    assert not SdpaCall(x, x, x, x, {}).without_cudnn(torch.backends.cuda.mem_efficient_sdp_enabled)
+    assert SdpaCall(x, x, x, None, {}).without_cudnn(torch.backends.cuda.mem_efficient_sdp_enabled)
+
+
+def test_memory_is_read_before_the_cache_is_released(monkeypatch):
+    order = []
+    monkeypatch.setattr(sdpa_guard, 'device_memory', lambda device: order.append('read'))
+    monkeypatch.setattr(torch.cuda, 'empty_cache', lambda: order.append('release'))
+    with SimulatedCudnn(fail_in='forward'), SdpaGuard():
+        attend(torch.randn(1, 2, 5, 8))
+    assert order == ['read', 'release']
