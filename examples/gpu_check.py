@@ -40,8 +40,8 @@ class Bench:
     steps: int = 24
     shortest: int = 500
     longest: int = 2000
-    layers: int = 28  # This and the next two are Qwen3-0.6B's.
-    heads: int = 16
+    layers: int = 12  # Each as wide as one of Qwen3-8B.
+    heads: int = 32
     head_dim: int = 128
     simulated: SimulatedCudnn | None = None
 
@@ -108,7 +108,8 @@ def shape_cost(bench: Bench, masked: bool) -> list[Any]:
             before = bench.outside_mib()
     medians = [f'{1e3 * statistics.median(column):.1f}' for column in zip(*times[1:])]
     growth = (bench.outside_mib() - before) / (len(times) - 1)
-    return ['yes' if masked else 'no', type(output.grad_fn).__name__, *medians, f'{growth:.2f}']
+    kernel = 'simulated' if bench.simulated else type(output.grad_fn).__name__.removeprefix('ScaledDotProduct')
+    return ['yes' if masked else 'no', kernel.removesuffix('Backward0'), *medians, f'{growth:.2f}']
 
 
 def failure(bench: Bench, stage: str, guarded: bool) -> list[Any]:
@@ -128,7 +129,7 @@ def failure(bench: Bench, stage: str, guarded: bool) -> list[Any]:
                     if stage == 'backward' or events:
                         grads = gradients(output, tensors)
                 except RuntimeError as error:
-                    return [*row, count, f'died: `{str(error).splitlines()[0][:110]}`', '']
+                    return [*row, count, f'died: `{str(error).splitlines()[0][:94]}`', '']
                 if events:
                     break
     if not events:
@@ -143,21 +144,23 @@ def nan_gradients(bench: Bench, mode: str) -> list[Any]:
         if mode == 'auto':
             stack.enter_context(SdpaGuard()).allows_cudnn = PlanBudget().allows
         for length in (192, 200, 576):
-            tensors, mask = bench.attention_inputs(length)
-            row.append(error_against_math(tensors, mask, gradients(attend(tensors, mask), tensors)))
+            (query, key, value), mask = bench.attention_inputs(length)
+            offset = (200 / bench.head_dim**0.5)**0.5  # Scores near -200, whose exp(-x) overflows in fp32.
+            tensors = [query + offset, key - offset, value]
+            row.append('finite' if gradients(attend(tensors, mask), tensors)[0].isfinite().all() else 'NaN')
     return row
 
 
 def make_model(bench: Bench) -> Any:
     torch.manual_seed(0)
-    width = bench.heads * bench.head_dim // 2
+    width = bench.heads * bench.head_dim
     config = transformers.Qwen3Config(
         vocab_size=8192,
         hidden_size=width,
         intermediate_size=3 * width,
         num_hidden_layers=bench.layers,
         num_attention_heads=bench.heads,
-        num_key_value_heads=bench.heads // 2,
+        num_key_value_heads=bench.heads // 4,
         head_dim=bench.head_dim,
         use_cache=False)
     with torch.device(bench.device):
@@ -233,8 +236,8 @@ def main() -> None:
     print_table(bench, 'New shapes on a full card',
                 'Pass | Guard | Failed at new shape | Outcome | Gradient error against fp32 math', failure,
                 [(stage, guarded) for stage in ('forward', 'backward') for guarded in (False, True)])
-    print_table(bench, 'Gradient error against fp32 math, with a mask', 'Guard | Length 192 | 200 | 576', nan_gradients,
-                [('stock', ), ('auto', )])
+    print_table(bench, 'Query gradients with a mask and very low scores', 'Guard | Length 192 | 200 | 576',
+                nan_gradients, [('stock', ), ('auto', )])
     print_table(bench, f'Training a {bench.layers}-layer Qwen3 on batches of four rows',
                 'Lengths | Guard | ms a step, median (range) | MiB gained outside torch | Last loss', step_time,
                 [(varying, mode) for varying in (True, False) for mode in ('stock', 'auto', 'no_cudnn')])

@@ -38,7 +38,8 @@ def attribute(timeline: Timeline) -> Parts:
         # A slow device is as slow in backward, where the ranks cannot be told apart.
         most = max(1., 1.2 * float(np.median(compute) / max(np.median(timeline.own_seconds.min(0)), 1e-9)))
     slowest = work[..., 2].argmax(0)
-    for _ in range(2 if len(work) > 1 else 1):  # A step costs what its slowest rank costs, and the fit says which it is.
+    for _ in range(2 if len(work) >
+                   1 else 1):  # A step costs what its slowest rank costs, and the fit says which it is.
         features = work[slowest, entries].astype(float)
         prices = _fit_through_drift(np.column_stack([features, straggle, np.ones(len(compute))]), compute, most)
         slowest = (work @ prices[:5].astype(work.dtype)).argmax(0)

@@ -22,8 +22,8 @@ def gather_signs(ranks: Sequence[Rank], logs: Sequence[Log]) -> list[Sign]:
     finished = any(log.finished for log in logs)
     # Records that stop while the log goes on were cut off by a full disk, not by a SIGKILL.
     signs = [
-        sign for sign in record_signs(ranks)
-        if sign.kind is not kinds.KILLED or (logged <= (sign.step or 0) and not (finished and logged >= (sign.step or 0) - 1))
+        sign for sign in record_signs(ranks) if sign.kind is not kinds.KILLED or (
+            logged <= (sign.step or 0) and not (finished and logged >= (sign.step or 0) - 1))
     ]
     signs += [sign for log in logs for sign in log_signs(log)]
     if any('end' in rank.last for rank in ranks):  # Records outrank a log that was cut short.
@@ -67,9 +67,10 @@ def compare_with_history(failure: Sign, ranks: Sequence[Rank]) -> Iterator[str]:
         earlier += [int(other.column('len_max')[other.column('step') < failure.step].max(initial=0)) for other in ranks]
         longest, before = max(batch['lengths']), max(earlier)
         verdict = f'the longest so far (before: {before})' if longest > before else f'not the longest so far ({before})'
-        yield (f'Micro-batch {batch["micro"]} has {len(batch["lengths"])} sequence(s) of up to {longest} tokens: '
-               f'{verdict if before else "the first of the run"}, in a shape {"new" if batch.get("new_shape") else "known"} '
-               'to this rank.')
+        yield (
+            f'Micro-batch {batch["micro"]} has {len(batch["lengths"])} sequence(s) of up to {longest} tokens: '
+            f'{verdict if before else "the first of the run"}, in a shape {"new" if batch.get("new_shape") else "known"} '
+            'to this rank.')
     attempt = rank.column('step') > max(rank.warm_up, default=0)
     if attempt.sum() >= 10:
         yield _memory_trend({name: rank.column(column)[attempt] for column, name in MEMORY_NAMES.items()})

@@ -18,7 +18,8 @@ _ERROR_NAME = re.compile(r'[A-Za-z_.0-9]*(?:Error|Exception)(?=: |$)')
 # What may stand before an error that has lost its traceback: prefixes and time stamps, but no words.
 _ONLY_PREFIXES = re.compile(r'(?:[\s>`:|\dTZ.+-]|\[[^\]]*\]|\([^)]*\))*')
 _SURVIVED = re.compile(r'(\[(?:INFO|WARNING):[\w.]+\] |Exception ignored [^\n]*\s[^\n]{0,60})\Z')
-_STOPPED = re.compile(r'rank (\d{1,6}): training stopped (?:in (setup)|at step (\d{1,9}) \((\w+)\)(?:, micro-batch (\d{1,6}))?)')
+_STOPPED = re.compile(
+    r'rank (\d{1,6}): training stopped (?:in (setup)|at step (\d{1,9}) \((\w+)\)(?:, micro-batch (\d{1,6}))?)')
 _STALLED = re.compile(r'(?s)rank (\d{1,6}): no progress for too long(.*?)(?=\[WARNING:swift|Traceback \(most|\Z)')
 _PHASE_FRAMES = {
     'eval': r'in (?:evaluation_loop|prediction_step|evaluate)\b',
@@ -57,7 +58,8 @@ def _read_error(text: str, match: re.Match[str]) -> Sign | None:
     names = [name for name in _ERROR_NAME.finditer(before + after[:11]) if name.start() <= len(before)]
     lead = before[:names[-1].start()] if names else before
     line = before[len(lead):] + after if names else before[-120:] + after
-    if re.search('Warning: |cuDNN said: ', before[len(lead):] if names else before[-150:]) or 'ChildFailedError' in line[:90]:
+    if re.search('Warning: |cuDNN said: ',
+                 before[len(lead):] if names else before[-150:]) or 'ChildFailedError' in line[:90]:
         return None
     prefixes = _RANK_PREFIX.findall(before)
     rank = int(prefixes[-1]) if prefixes else None
@@ -94,7 +96,8 @@ def _launcher_rank(text: str, match: re.Match[str]) -> int | None:
 
 def _detail(kind: kinds.Kind, line: str, text: str) -> str:
     if kind.name == 'gpu_oom':
-        idle = _gib('{} is reserved by', line) or _gib('{} reserved in total', line) - _gib('{} already allocated', line)
+        idle = _gib('{} is reserved by',
+                    line) or _gib('{} reserved in total', line) - _gib('{} already allocated', line)
         if idle > max(1, 0.9 * _gib('Tried to allocate {}', line)):
             return (f'{idle:.1f} GiB was reserved but unused, which points to fragmentation too: set '
                     'PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.')

@@ -38,6 +38,7 @@ def draw(report: Report, path: Path) -> None:
     parts = report.speed.parts.causes
     causes = {name: thinned(parts[name]) for name in _COLOURS if name in parts and parts[name].any()}
     if causes:
+        axes[0].fill_between(steps, thinned(timeline.total), color='#dddddd', linewidth=0, label='fixed or unexplained')
         labels, colours = [CAUSE_NAMES[name] for name in causes], [_COLOURS[name] for name in causes]
         axes[0].stackplot(steps, *causes.values(), labels=labels, colors=colours, linewidth=0)
     axes[0].plot(steps, thinned(timeline.total), color='black', linewidth=0.9, label='step time')
@@ -54,7 +55,8 @@ def draw(report: Report, path: Path) -> None:
     axes[-1].set_xlabel('step')
     cause = report.speed.pattern_cause
     likely = '' if report.speed.measured else 'likely '
-    axes[0].set_title(f'Speed: {report.speed.trend}' + (f' ({likely}{CAUSE_NAMES[cause]})' if cause else ''), loc='left')
+    axes[0].set_title(
+        f'Speed: {report.speed.trend}' + (f' ({likely}{CAUSE_NAMES[cause]})' if cause else ''), loc='left')
     try:
         figure.savefig(path, dpi=110, format=path.suffix[1:] or 'png')
     except ValueError as error:

@@ -120,7 +120,8 @@ def _speed_lines(speed: Speed) -> Iterator[str]:
             'drift': f'it got {speed.trend} gradually, from {before} to {after} a step.',
             'jump': f'it got {speed.trend} suddenly at step {first}, from {before} to {after} a step.',
             'episode': f'steady at {before} a step, but for a slow spell of {after} at steps {first}-{last}.',
-            'sawtooth': f'steady overall, in a sawtooth from {after} down to {before} every {speed.period or 0:.0f} steps.',
+            'sawtooth':
+            f'steady overall, in a sawtooth from {after} down to {before} every {speed.period or 0:.0f} steps.',
         }[str(speed.pattern)]
         yield from _cause_lines(speed)
     for cause, share in speed.standing_costs.items():
@@ -129,7 +130,8 @@ def _speed_lines(speed: Speed) -> Iterator[str]:
 
 
 def _cause_name(cause: str, speed: Speed) -> str:
-    return CAUSE_NAMES[cause] + (f' (rank {speed.slow_rank})' if cause == 'slow_rank' and speed.slow_rank is not None else '')
+    return CAUSE_NAMES[cause] + (f' (rank {speed.slow_rank})'
+                                 if cause == 'slow_rank' and speed.slow_rank is not None else '')
 
 
 def _cause_lines(speed: Speed) -> Iterator[str]:
@@ -144,8 +146,10 @@ def _cause_lines(speed: Speed) -> Iterator[str]:
     yield line + (f', because {speed.reason}' if speed.reason else '.')
     if speed.changes:
         changes = sorted(speed.changes.items(), key=lambda item: -abs(item[1]))
-        yield '  Change in seconds a step: ' + ', '.join(f'{CAUSE_NAMES[name]} {value:+.3f}' for name, value in changes) + '.'
+        yield '  Change in seconds a step: ' + ', '.join(f'{CAUSE_NAMES[name]} {value:+.3f}'
+                                                         for name, value in changes) + '.'
     if cause == 'data_order' and speed.length_changes:
-        yield '  Of the lengths: ' + ', '.join(f'{name.replace("_", " ")} {value:+.3f}' for name, value in speed.length_changes.items()) + '.'
+        yield '  Of the lengths: ' + ', '.join(f'{name.replace("_", " ")} {value:+.3f}'
+                                               for name, value in speed.length_changes.items()) + '.'
     if speed.check:
         yield f'  To settle it: {speed.check}'

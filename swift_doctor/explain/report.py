@@ -64,9 +64,9 @@ def explain(paths: Sequence[str]) -> Report:
     done = [int(rank.column('step')[-1]) for rank in ranks if len(rank.steps)]
     steps = [*done, *(log.step for log in logs if log.step is not None)]
     totals = [*(rank.max_steps for rank in ranks), *(log.total for log in logs)]
-    return Report(
-        sources, _state(ranks, logs, failure), max(steps, default=None), next(filter(None, totals), None), timeline, speed,
-        failure, list(filter(None, findings)), _fallbacks(ranks, logs), list(_notes(ranks, logs, signs, failure)), bool(ranks))
+    return Report(sources, _state(ranks, logs, failure), max(steps, default=None), next(filter(None, totals), None),
+                  timeline, speed, failure, list(filter(None, findings)), _fallbacks(ranks, logs),
+                  list(_notes(ranks, logs, signs, failure)), bool(ranks))
 
 
 def _richness(timeline: Timeline) -> tuple[bool, int]:
@@ -79,14 +79,16 @@ def _state(ranks: Sequence[Rank], logs: Sequence[Log], failure: Sign | None) -> 
     if failure is not None and failure.kind not in (kinds.NAN, kinds.CPU_FALLBACK):
         return 'failed'
     ended = any('end' in rank.last for rank in ranks)
-    return 'finished' if ended or any(log.finished or log.total and log.step == log.total for log in logs) else 'unfinished'
+    return 'finished' if ended or any(log.finished or log.total and log.step == log.total
+                                      for log in logs) else 'unfinished'
 
 
 def _hints(arguments: dict[str, Any], logs: Sequence[Log], failure: Sign | None) -> Iterator[str]:
     if arguments.get('dataset_shuffle') is False and (arguments.get('train_dataloader_shuffle') is False
                                                       or arguments.get('streaming')):
         yield 'unshuffled'
-    if str(arguments.get('attn_impl')).startswith(('flash', 'eager')) or any('other_attention' in log.facts for log in logs):
+    if str(arguments.get('attn_impl')).startswith(
+        ('flash', 'eager')) or any('other_attention' in log.facts for log in logs):
         yield 'no_cudnn'
     if failure is not None and failure.kind.name == 'cudnn_sdpa':
         yield 'cudnn_failed'
@@ -105,7 +107,10 @@ def _notes(ranks: Sequence[Rank], logs: Sequence[Log], signs: Sequence[Sign], fa
         yield f'There are no records of rank {listed}. Add the folders of the other nodes.'
     if kind is not kinds.NAN and (nan := next((sign for sign in signs if sign.kind is kinds.NAN), None)):
         yield f'Before that, the loss or its gradients were not finite{f" at step {nan.step}" if nan.step else ""}.'
-    reasons = [*(rank.last['cpu_fallback'].get('reason') for rank in ranks if 'cpu_fallback' in rank.last), *map(cpu_evidence, logs)]
+    reasons = [
+        *(rank.last['cpu_fallback'].get('reason') for rank in ranks if 'cpu_fallback' in rank.last),
+        *map(cpu_evidence, logs)
+    ]
     if kind is not kinds.CPU_FALLBACK and (reason := next(filter(None, reasons), None)):
         yield f'It trained on the CPU: {reason}.'
     if kind is kinds.CPU_FALLBACK and any('kernel_warning' in log.facts for log in logs):

@@ -3,12 +3,13 @@ from __future__ import annotations
 
 import numpy as np
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .attribution import Parts, attribute
 from .timeline import Timeline
 from .trend import find_trend
 
+JITTER_SECONDS = 0.025  # A busy host moves a step by this much, with no cause in the run.
 _RECORD_IT = 'run it patched (`swift-doctor apply`): the records measure each cause.'
 # For a bare log: the cause, why it is likely, and the check that would settle it.
 _GUESSES = {
@@ -54,7 +55,8 @@ def judge_speed(timeline: Timeline, hints: Collection[str] = ()) -> Speed:
     trend = find_trend(steps, total)
     speed = Speed(trend.direction, len(total), pattern=trend.pattern, measured=timeline.data_wait is not None)
     if len(total):
-        speed.seconds = float(np.average(total, weights=np.diff(steps, prepend=steps[0] - 1) if not speed.measured else None))
+        speed.seconds = float(
+            np.average(total, weights=np.diff(steps, prepend=steps[0] - 1) if not speed.measured else None))
     if trend.direction == 'unknown':
         return speed
     parts = speed.parts = attribute(timeline)
@@ -64,6 +66,7 @@ def judge_speed(timeline: Timeline, hints: Collection[str] = ()) -> Speed:
         speed.slow_rank = timeline.ranks[int(parts.lag.mean(1).argmax())]
     if trend.before is None or trend.after is None:
         return speed
+    steady = replace(speed, trend='steady', pattern=None)
 
     def change(values: np.ndarray) -> float:
         return float(values[trend.after].mean() - values[trend.before].mean())
@@ -79,6 +82,8 @@ def judge_speed(timeline: Timeline, hints: Collection[str] = ()) -> Speed:
     speed.period = trend.period and trend.period * float(np.median(np.diff(steps)))
     direction = -1 if trend.direction == 'faster' else 1
     speed.pattern_cause = max(speed.changes, key=lambda cause: direction * speed.changes[cause])
+    if speed.pattern_cause == 'unexplained' and abs(speed.after - speed.before) < JITTER_SECONDS and speed.measured:
+        return steady
     if parts.lag is not None and speed.pattern_cause == 'slow_rank':
         speed.slow_rank = timeline.ranks[int(np.argmax([direction * change(lag) for lag in parts.lag]))]
     if not speed.measured:

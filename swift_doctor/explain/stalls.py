@@ -54,7 +54,8 @@ def blame_stall(stalls: Sequence[Sign], all_ranks: Sequence[int]) -> Sign:
         silent = set(all_ranks) - {sign.rank for sign in by_rank}
         rank = silent.pop() if len(silent) == 1 else None
         detail = 'Every rank that wrote stacks is waiting' + ('.' if rank is None else f'; rank {rank} wrote none.')
-        return replace(by_rank[0], rank=rank, micro=None, line=f'waiting in {main_frames(by_rank[0].stacks)[0]}', detail=detail)
+        return replace(
+            by_rank[0], rank=rank, micro=None, line=f'waiting in {main_frames(by_rank[0].stacks)[0]}', detail=detail)
     positions = [(sign.step or 0, sign.micro or 0, _place(sign)[0]) for sign in busy]
     sign = busy[positions.index(min(positions))]
     order, place = _place(sign)

@@ -59,16 +59,23 @@ def from_records(ranks: Sequence[Rank]) -> Timeline:
     wall = (table('compute_s') + table('data_s') + table('sync_s') + evaluation + saving).max(0).astype(float)
     known = table('tokens').any()
     lengths = {'longest': table('len_max').max(0), 'mean': table('tokens').sum(0) / table('sequences').sum(0).clip(1)}
+    work = np.stack([table(name) for name in FEATURES], axis=-1)
+    for own_work, rank in zip(work, ranks):
+        for fallback in rank.fallbacks:  # Off cuDNN, a new shape costs nothing until the next resume.
+            first = (fallback.get('step') or 0) + (fallback.get('phase') != 'train')
+            resumed = min((step for step in rank.warm_up if step > first), default=np.inf)
+            own_work[(first <= steps) & (steps < resumed), -1] = 0
     return Timeline(
         steps,
         seconds=(wall - (evaluation + saving).max(0)).clip(1e-6),
         pauses=spread_pauses(steps, evaluation.max(0)) + spread_pauses(steps, saving.max(0)),
         data_wait=table('data_s').max(0).astype(float),
-        work=np.stack([table(name) for name in FEATURES], axis=-1),
+        work=work,
         own_seconds=table('compute_s') - table('backward_s'),
         ranks=[rank.number for rank in ranks],
         lengths=lengths if known else {},
-        memory={name: values for name in MEMORY_COLUMNS if np.isfinite(values := table(name).max(0)).any()})
+        memory={name: values
+                for name in MEMORY_COLUMNS if np.isfinite(values := table(name).max(0)).any()})
 
 
 def from_log(log: Log) -> Timeline:
@@ -96,7 +103,10 @@ def _from_step_keys(log: Log) -> Timeline:
 
     tokens, mean, longest = column('step_tokens'), column('step_len_mean'), column('step_len_max')
     padded = tokens / (1 - column('step_padding_ratio')).clip(0.01)
-    work = [tokens, tokens * mean, padded, padded * longest, column('step_new_shapes') / (steps[keep] - steps[keep - 1])]
+    work = [
+        tokens, tokens * mean, padded, padded * longest,
+        column('step_new_shapes') / (steps[keep] - steps[keep - 1])
+    ]
     pauses = spread_pauses(steps[keep], _evaluations(log, steps[keep - 1], steps[keep]))
     lengths = {'longest': longest, 'mean': mean} if tokens.any() else {}
     return Timeline(steps[keep], column('step_time(s)'), pauses, work=np.stack(work, -1)[None], lengths=lengths)

@@ -102,7 +102,9 @@ def _teeth(seconds: np.ndarray) -> list[np.ndarray] | None:
             continue
         # The first step of a tooth is high by selection, so it cannot vouch for the fall.
         falls = [(tooth[1:] - tooth[0], levels[tooth[1:]] - levels[tooth[1:]].mean()) for tooth in teeth]
-        if _correlation(*map(np.concatenate, zip(*falls))) < -0.6:
+        # Steps that pay a cost now and then, at random, also fall between rises, but in one go.
+        gradual = np.median([-np.diff(fall).min() / (np.ptp(fall) + 1e-12) for _, fall in falls]) < 0.7
+        if gradual and _correlation(*map(np.concatenate, zip(*falls))) < -0.6:
             return teeth
     return None
 

@@ -56,7 +56,8 @@ def _text_blocks(path: Path, on_read: Callable[[int], object]) -> Iterator[bytes
     sample = head.replace(b'\0', b'')[:1 << 16]
     if not head.strip():
         raise DoctorError(f'{name} is empty.')
-    if not sample or len(_NOT_TEXT.findall(sample)) > len(sample) / 50 or head.lstrip(b'\0').count(b'\0') > len(head) / 2:
+    if not sample or len(
+            _NOT_TEXT.findall(sample)) > len(sample) / 50 or head.lstrip(b'\0').count(b'\0') > len(head) / 2:
         raise DoctorError(f'{name} is a binary file, not a log.')
     yield head
     yield from blocks

@@ -138,7 +138,8 @@ class _Reader:
         log, fields = self.log, metric_fields(match[0])
         if self._text.endswith(('}, ', '": ['), 0, match.start()):  # the history that ms-swift writes at the end
             return
-        position = re.fullmatch(r'(\d{1,9})(?:/(\d{1,9}))?', fields.get('global_step/max_steps', fields.get('global_step', '')))
+        position = re.fullmatch(r'(\d{1,9})(?:/(\d{1,9}))?',
+                                fields.get('global_step/max_steps', fields.get('global_step', '')))
         step = int(position[1]) if position else None
         if 'train_runtime' in fields:
             log.finished = True

@@ -1,0 +1,64 @@
+"""The reported run in small, on a GPU: `swift sft` with real cuDNN, stock and patched, on a card that fills up."""
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model, to_argv
+from swift_doctor.explain.report import explain
+from swift_doctor.patching import operations
+from swift_doctor.patching.target import Target
+from .common import print_table
+
+STEPS, FULL_FROM = 240, 60
+RUNS = {  # name: (copy of ms-swift, SWIFT_SDPA_GUARD, the step from which the card is full)
+    'stock': ('stock', '', 0),
+    'stock-full': ('stock', '', FULL_FROM),
+    'recover-full': ('patched', 'recover', FULL_FROM),
+    'auto-full': ('patched', 'auto', FULL_FROM),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('out', type=Path, help='a new folder for the runs and their logs')
+    out = parser.parse_args().out.resolve()
+    operations.revert(operations.copy_to(Target.find(), out / 'swift-stock'))
+    operations.apply(operations.copy_to(Target.find(), out / 'swift-patched'))
+    flags = dict(CPU_FLAGS, use_cpu=False, torch_dtype='bfloat16', bf16=True, learning_rate=1e-3, max_steps=STEPS)
+    flags.update(
+        model=make_model(out / 'model', 1024, 128),
+        dataset=make_dataset(out / 'rows.jsonl', 4 * STEPS, 750, 950),
+        per_device_train_batch_size=4,
+        external_plugins=Path(__file__).with_name('fill_card.py'))
+    table, reference = [], []
+    for name, (copy, guard, full_from) in RUNS.items():
+        root = out / f'swift-{copy}'
+        path = os.pathsep.join([str(root), str(Path(__file__).parent.parent), os.environ.get('PYTHONPATH', '')])
+        env = dict(os.environ, PYTHONPATH=path, SWIFT_SDPA_GUARD=guard, FILL_CARD_AT=str(full_from))
+        with open(out / f'{name}.log', 'w') as log:
+            command = [sys.executable, str(root / 'swift/cli/sft.py'), *to_argv({**flags, 'output_dir': out / name})]
+            subprocess.run(command, env=env, stdout=log, stderr=log)
+        logs = [line for line in map(json.loads, (out / name / 'logging.jsonl').open()) if 'loss' in line]
+        reference = reference or logs
+        failure = explain([str(out / f'{name}.log')]).failure
+        table.append([
+            name,
+            f'died at step {failure.step} ({failure.kind})' if failure else 'finished',
+            sum(line.get('step_sdpa_fallbacks', 0) for line in logs),
+            f'{logs[FULL_FROM - 2]["train_speed(s/it)"]:.3f}',
+            f'{logs[-1]["train_speed(s/it)"]:.3f}',
+            f'{max(abs(own["loss"] / stock["loss"] - 1) for own, stock in zip(logs, reference)):.1e}',
+        ])
+    print_table([
+        'Run', 'Outcome', 'Fallbacks', f'Mean seconds a step to step {FULL_FROM - 1}', 'To the end',
+        'Largest loss difference from stock'
+    ], table)
+
+
+if __name__ == '__main__':
+    main()

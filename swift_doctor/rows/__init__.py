@@ -1,0 +1,1 @@
+"""Finds the dataset rows behind the hashes that a run recorded."""
