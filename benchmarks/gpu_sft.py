@@ -35,7 +35,8 @@ def main() -> None:
         dataset=make_dataset(out / 'rows.jsonl', 4 * STEPS, 750, 950),
         per_device_train_batch_size=4,
         external_plugins=Path(__file__).with_name('fill_card.py'))
-    table, reference = [], []
+    table = []
+    reference: list[dict[str, float]] = []
     for name, (copy, guard, full_from) in RUNS.items():
         root = out / f'swift-{copy}'
         path = os.pathsep.join([str(root), str(Path(__file__).parent.parent), os.environ.get('PYTHONPATH', '')])

@@ -48,7 +48,8 @@ def attention_overhead(on_cudnn: bool) -> list[float]:
         with SdpaGuard() as guard:
             guard.allows_cudnn = budget.allows
             for length in () if on_cudnn else range(5, 25):
-                F.scaled_dot_product_attention(*[torch.zeros(1, 1, length, 8)] * 3)
+                other = torch.zeros(1, 1, length, 8)
+                F.scaled_dot_product_attention(other, other, other)
             differences.append(microseconds(attend) - bare)
     return differences
 

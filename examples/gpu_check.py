@@ -77,7 +77,7 @@ class Bench:
                 with suppress(torch.OutOfMemoryError):
                     while True:
                         ballast.append(torch.empty(size, dtype=torch.uint8, device='cuda'))
-            del pool
+            pool.clear()
         yield
 
 

@@ -145,3 +145,15 @@ def assert_same_training(run, reference):
     assert len(reference.ok().logs) > 1
     for key in ('loss', 'grad_norm'):
         assert run.ok().column(key) == pytest.approx(reference.column(key), rel=1e-4)
+
+
+def explained(*paths):
+    """What `swift-doctor explain --json` prints."""
+    from swift_doctor.explain.render import to_json
+    from swift_doctor.explain.report import explain
+    return json.loads(json.dumps(to_json(explain(list(map(str, paths)))), allow_nan=False))
+
+
+def verdict(*paths):
+    failure = explained(*paths)['failure']
+    return failure and (failure['kind'], failure['step'], failure['rank'], failure['phase'])

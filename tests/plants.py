@@ -1,6 +1,7 @@
 """Faults and probes, planted in a training process before ms-swift starts. Each may leave findings in `seen`."""
 import ctypes
 import os
+import re
 import signal
 import time
 from dataclasses import dataclass
@@ -46,9 +47,8 @@ def watch_attention(seen):
 
     _around(functional, 'scaled_dot_product_attention', record)
     ours = functional.scaled_dot_product_attention
-    seen[
-        'restored'] = lambda: functional.scaled_dot_product_attention is ours and torch.backends.cuda.cudnn_sdp_enabled(
-        )
+    cudnn_enabled = torch.backends.cuda.cudnn_sdp_enabled
+    seen['restored'] = lambda: functional.scaled_dot_product_attention is ours and cudnn_enabled()
 
 
 @plant
@@ -61,6 +61,20 @@ def watch_collator(seen):
         return original(self, batch, **kwargs)
 
     _around(Template, '_data_collator', record)
+
+
+@plant
+def watch_rows(seen):
+    """The step of each micro-batch, and the numbers that `make_row` wrote into its rows."""
+    from transformers import Trainer
+
+    def record(original, trainer, model, inputs, *args, **kwargs):
+        text = ''.join(map(trainer.template.tokenizer.decode, inputs['input_ids']))
+        numbers = [int(number) for number in re.findall(r'row (\d{6})', text)]
+        seen.setdefault('rows', []).append([trainer.state.global_step + 1, numbers])
+        return original(trainer, model, inputs, *args, **kwargs)
+
+    _around(Trainer, 'training_step', record)
 
 
 @plant

@@ -20,7 +20,8 @@ EXACT_MODEL_TYPES = frozenset({
 
 def exact_model_types(model: torch.nn.Module) -> Set[str]:
     """The listed decoders in `model`, less those whose attention was replaced or made bidirectional."""
-    causal, doubtful = set(), set()
+    causal: Set[str] = set()
+    doubtful: Set[str] = set()
     for module in model.modules():
         model_type = getattr(getattr(module, 'config', None), 'model_type', None)
         if model_type in EXACT_MODEL_TYPES and 'is_causal' in vars(module):

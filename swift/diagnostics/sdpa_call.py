@@ -34,7 +34,8 @@ class SdpaCall(NamedTuple):
         call, device = self, self.query.device.type
         if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
             cast, dtype = (torch.float32, torch.float16, torch.bfloat16), torch.get_autocast_dtype(device)
-            call = self._make([t.to(dtype) if t is not None and t.dtype in cast else t for t in self[:4]] + [self[4]])
+            tensors: Any = [t.to(dtype) if t is not None and t.dtype in cast else t for t in self[:4]]
+            call = SdpaCall._make((*tensors, self.options))
         if call.options.get('enable_gqa') and not call.flash_takes_groups():
             # The memory-efficient kernel refuses grouped queries before torch 2.14, which would leave only math.
             key, value = (t.repeat_interleave(call.query.shape[-3] // t.shape[-3], -3) for t in (call.key, call.value))

@@ -76,7 +76,7 @@ class SdpaGuard:
                 kernel, result = call.on_next_kernel(work)
             except RuntimeError as reason:
                 raise RuntimeError(f'cuDNN attention failed and {reason}. The first error: {error}') from error
-            event = {'stage': stage, 'kernel': kernel, 'error': str(error), 'memory': memory}
+            event: Dict[str, Any] = {'stage': stage, 'kernel': kernel, 'error': str(error), 'memory': memory}
         event.update(shape=list(call.query.shape), mask=None if call.mask is None else list(call.mask.shape))
         for listener in self.on_fallback:
             listener(event)

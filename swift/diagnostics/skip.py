@@ -39,8 +39,9 @@ def _collate_without(skipped: Set[Tuple[str, ...]], template: Any, collate: Call
     kept = [row for row, name in zip(rows, names) if name not in skipped]
     if len(kept) == len(rows):
         return collate(rows)
-    stand_in = {'messages': [{'role': 'user', 'content': 'a'}, {'role': 'assistant', 'content': 'b'}]}
-    stand_in = {**stand_in, 'rejected_response': 'c'} if template.mode == 'rlhf' else stand_in  # type: ignore
+    stand_in: Dict[str, Any] = {'messages': [{'role': 'user', 'content': 'a'}, {'role': 'assistant', 'content': 'b'}]}
+    if template.mode == 'rlhf':
+        stand_in['rejected_response'] = 'c'
     label = {'labels': copy.copy(rows[0]['labels'])} if template.task_type == 'seq_cls' and 'labels' in rows[0] else {}
     batch = collate(kept or [{**template.encode(stand_in, return_length=True), **label}])
     return {**batch, 'skipped_rows': {'rows': [name for name in names if name in skipped], 'stand_in': not kept}}

@@ -2,7 +2,6 @@
 # diagnostics: statistics
 """The `step_*` keys of the training log."""
 import torch.distributed as dist
-from collections import Counter
 from typing import Any, Dict, List, Mapping, Optional
 
 _SUMMED = ('tokens', 'padded', 'sequences', 'new_shapes', 'fallbacks')
@@ -31,7 +30,8 @@ class StepMetric:
         if dist.is_initialized():
             windows *= dist.get_world_size()
             dist.all_gather_object(windows, self._window)
-        steps, total = self._window['steps'], sum(map(Counter, windows), Counter())
+        steps = self._window['steps']
+        total = {name: sum(window[name] for window in windows) for name in _SUMMED}
         if not steps:
             return {}
         values = {

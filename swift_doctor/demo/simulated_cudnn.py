@@ -1,4 +1,4 @@
-"""A stand-in for cuDNN attention on the CPU, beneath `torch.nn.functional`, where the patch cannot tell it from a kernel.
+"""A CPU stand-in for cuDNN attention, beneath `torch.nn.functional`, where the patch takes it for a kernel.
 
 It shows that the suspected mechanism is enough to give the reported symptoms. It proves nothing about real cuDNN.
 """

@@ -40,7 +40,8 @@ def run_demo(out: Path | None) -> None:
         raise DoctorError(f'{out} is not empty. Choose a new folder.')
     print(
         f'Three runs of `swift sft` on a tiny Qwen3, on the CPU. cuDNN is simulated: each new shape costs '
-        f'{PLAN_SECONDS} s in forward\nand in backward, and {PLAN_CAPACITY} such plans fit. Nothing installed is changed.\n',
+        f'{PLAN_SECONDS} s\nin forward and in backward, and {PLAN_CAPACITY} such plans fit. '
+        'Nothing installed is changed.\n',
         flush=True)
     with tempfile.TemporaryDirectory() as scratch, nullcontext((out or Path(scratch)).resolve()) as folder:
         operations.revert(operations.copy_to(Target.find(), Path(scratch, 'stock-swift')))

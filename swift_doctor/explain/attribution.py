@@ -61,7 +61,7 @@ def _solve(x: np.ndarray, y: np.ndarray, upper: np.ndarray) -> np.ndarray:
     from scipy.optimize import lsq_linear
     scale = np.linalg.norm(x, axis=0)
     used, result = scale > 1e-12, np.zeros(x.shape[1])
-    r = np.linalg.qr(np.column_stack([x[:, used] / scale[used], y]), mode='r')
+    r = np.asarray(np.linalg.qr(np.column_stack([x[:, used] / scale[used], y]), mode='r'))
     result[used] = lsq_linear(r[:, :-1], r[:, -1], (0, upper[used] * scale[used]), method='bvls').x / scale[used]
     return result
 

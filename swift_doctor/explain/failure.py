@@ -67,10 +67,9 @@ def compare_with_history(failure: Sign, ranks: Sequence[Rank]) -> Iterator[str]:
         earlier += [int(other.column('len_max')[other.column('step') < failure.step].max(initial=0)) for other in ranks]
         longest, before = max(batch['lengths']), max(earlier)
         verdict = f'the longest so far (before: {before})' if longest > before else f'not the longest so far ({before})'
-        yield (
-            f'Micro-batch {batch["micro"]} has {len(batch["lengths"])} sequence(s) of up to {longest} tokens: '
-            f'{verdict if before else "the first of the run"}, in a shape {"new" if batch.get("new_shape") else "known"} '
-            'to this rank.')
+        novelty = 'new' if batch.get('new_shape') else 'known'
+        yield (f'Micro-batch {batch["micro"]} has {len(batch["lengths"])} sequence(s) of up to {longest} tokens: '
+               f'{verdict if before else "the first of the run"}, in a shape {novelty} to this rank.')
     attempt = rank.column('step') > max(rank.warm_up, default=0)
     if attempt.sum() >= 10:
         yield _memory_trend({name: rank.column(column)[attempt] for column, name in MEMORY_NAMES.items()})

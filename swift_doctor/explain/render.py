@@ -68,7 +68,8 @@ def to_json(report: Report) -> dict[str, Any]:
 
 def to_text(report: Report) -> str:
     source = ', '.join(map(str, report.sources.folders or report.sources.logs or report.sources.record_files))
-    progress = '' if report.step is None else f', {report.step}{f" of {report.max_steps}" * bool(report.max_steps)} steps done'
+    total = f' of {report.max_steps}' if report.max_steps else ''
+    progress = '' if report.step is None else f', {report.step}{total} steps done'
     lines = [f'{one_line(source, 200)}: the run {_STATES[report.state]}{progress}.']
     lines += [*_failure_lines(report), *_speed_lines(report.speed)]
     if report.fallbacks:

@@ -87,8 +87,8 @@ def _hints(arguments: dict[str, Any], logs: Sequence[Log], failure: Sign | None)
     if arguments.get('dataset_shuffle') is False and (arguments.get('train_dataloader_shuffle') is False
                                                       or arguments.get('streaming')):
         yield 'unshuffled'
-    if str(arguments.get('attn_impl')).startswith(
-        ('flash', 'eager')) or any('other_attention' in log.facts for log in logs):
+    logged = any('other_attention' in log.facts for log in logs)
+    if logged or str(arguments.get('attn_impl')).startswith(('flash', 'eager')):
         yield 'no_cudnn'
     if failure is not None and failure.kind.name == 'cudnn_sdpa':
         yield 'cudnn_failed'

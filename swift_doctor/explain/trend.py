@@ -1,4 +1,4 @@
-"""Did the step time change, and in what shape? Tests run on block means, because neighbouring steps are not independent."""
+"""Did the step time change, and how? Tests run on block means, because neighbouring steps are not independent."""
 from __future__ import annotations
 
 import numpy as np

@@ -19,7 +19,8 @@ SKIP_FORMAT = 1
 
 def _entries(listing: Listing) -> Iterator[tuple[RecordedRow, Candidate | None]]:
     for row in listing.rows:
-        yield from ((row, candidate) for candidate in listing.candidates[row.hashes] or [None])
+        candidates = listing.candidates[row.hashes]
+        yield from [(row, candidate) for candidate in candidates] if candidates else [(row, None)]
 
 
 def to_json(listing: Listing) -> list[dict[str, Any]]:
