@@ -49,7 +49,7 @@ def main() -> None:
         failure = explain([str(out / f'{name}.log')]).failure
         table.append([
             name,
-            f'died at step {failure.step} ({failure.kind})' if failure else 'finished',
+            f'died at step {failure.step} ({failure.kind.name})' if failure else 'finished',
             sum(line.get('step_sdpa_fallbacks', 0) for line in logs),
             f'{logs[FULL_FROM - 2]["train_speed(s/it)"]:.3f}',
             f'{logs[-1]["train_speed(s/it)"]:.3f}',

@@ -14,6 +14,8 @@ _SIGNS = [re.compile(sign) for sign in dict.fromkeys(sign for kind in kinds.KIND
 _MOST_MATCHES = 256
 _TRACEBACK = 'Traceback (most recent call last)'
 _RANK_PREFIX = re.compile(r'\[[Rr]ank ?(\d{1,6})\]')
+# Where the line breaks are lost, the start of the next line ends this one.
+_LINE_END = re.compile(r'\n|\[rank\d+\]: |Traceback \(most| [WE]\d{4} ')
 _ERROR_NAME = re.compile(r'[A-Za-z_.0-9]*(?:Error|Exception)(?=: |$)')
 # What may stand before an error that has lost its traceback: prefixes and time stamps, but no words.
 _ONLY_PREFIXES = re.compile(r'(?:[\s>`:|\dTZ.+-]|\[[^\]]*\]|\([^)]*\))*')
@@ -54,7 +56,7 @@ def _errors(log: Log) -> Iterator[Sign]:
 
 def _read_error(text: str, match: re.Match[str]) -> Sign | None:
     before = text[max(0, match.start() - 300):match.start()].rpartition('\n')[2]
-    after = text[match.start():match.start() + 600].partition('\n')[0]
+    after = _LINE_END.split(text[match.start():match.start() + 600])[0]
     names = [name for name in _ERROR_NAME.finditer(before + after[:11]) if name.start() <= len(before)]
     lead = before[:names[-1].start()] if names else before
     line = before[len(lead):] + after if names else before[-120:] + after

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from .attribution import Parts, attribute
 from .timeline import Timeline
-from .trend import find_trend
+from .trend import MIN_ENTRIES, find_trend, wearing_off
 
 JITTER_SECONDS = 0.025  # A busy host moves a step by this much, with no cause in the run.
 _RECORD_IT = 'run it patched (`swift-doctor apply`): the records measure each cause.'
@@ -52,14 +52,17 @@ class Speed:
 def judge_speed(timeline: Timeline, hints: Collection[str] = ()) -> Speed:
     """`hints`: `unshuffled`, `no_cudnn`, `cudnn_failed`."""
     total, steps = timeline.total, timeline.steps
+    parts = attribute(timeline) if len(total) >= MIN_ENTRIES else Parts()
     trend = find_trend(steps, total)
+    if trend.pattern is None and 'new_shapes' in parts.causes:
+        trend = wearing_off(total, parts.causes['new_shapes']) or trend
     speed = Speed(trend.direction, len(total), pattern=trend.pattern, measured=timeline.data_wait is not None)
     if len(total):
         speed.seconds = float(
             np.average(total, weights=np.diff(steps, prepend=steps[0] - 1) if not speed.measured else None))
     if trend.direction == 'unknown':
         return speed
-    parts = speed.parts = attribute(timeline)
+    speed.parts = parts
     shares = {cause: float(values.mean() / total.mean()) for cause, values in parts.causes.items()}
     speed.standing_costs = {cause: share for cause, share in shares.items() if cause != 'data_order' and share > 0.2}
     if parts.lag is not None and 'slow_rank' in speed.standing_costs:

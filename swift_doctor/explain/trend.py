@@ -40,6 +40,13 @@ def find_trend(steps: np.ndarray, seconds: np.ndarray) -> Trend:
     return trend if trend.pattern else _episode(seconds, blocks) or trend
 
 
+def wearing_off(seconds: np.ndarray, cost: np.ndarray) -> Trend | None:
+    """New shapes get rarer by their nature, so a fall that their cost accounts for needs no test of significance."""
+    before, after = np.arange(max(3, round(0.15 * len(seconds)))), np.arange(len(seconds) // 2, len(seconds))
+    fall, saved = (values[before].mean() - values[after].mean() for values in (seconds, cost))
+    return Trend('faster', 'drift', before, after) if saved > 0.6 * fall > 0.15 * seconds[after].mean() else None
+
+
 def _p_value(t: float, freedom: int) -> float:
     from scipy.special import stdtr
     return float(2 * stdtr(freedom, -abs(t)))
@@ -90,7 +97,8 @@ def _teeth(seconds: np.ndarray) -> list[np.ndarray] | None:
     """The whole teeth of a sawtooth: jumps up at regular distances, with a steady fall between them."""
     levels = np.log(seconds)
     rises = np.diff(levels)
-    for height in (0.5 * np.ptp(np.percentile(levels, [5, 95])), 0.6 * np.sort(rises)[-2]):
+    span = np.ptp(np.percentile(levels, [5, 95]))
+    for height in (0.5 * span, 0.8 * span, 0.6 * np.sort(rises)[-2]):
         starts = np.flatnonzero(rises > max(height, 0.15)) + 1
         gaps = np.diff(starts)
         if not len(gaps) or (period := np.median(gaps)) < 4:

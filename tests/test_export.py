@@ -1,0 +1,71 @@
+import pytest
+import re
+import shutil
+import subprocess
+import sys
+
+from swift_doctor.export.pages import add_question
+from . import plants
+from .harness import BIN, REPO, assert_same_training, doctor, launch
+from .test_patching import snapshot
+
+FAQ = '# FAQ\n\n## {}\n\n### Q1: a\nb\n\n### Q2: c\nd\n\n## Other\n\n### Q{}: e\nf\n'
+
+
+def git(folder, *args):
+    identity = ['-c', 'user.name=Test', '-c', 'user.email=test@example.invalid']
+    return subprocess.run(['git', *identity, *args], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def exported(checkout):
+    for command in (['init'], ['add', '.'], ['commit', '-m', 'Base']):
+        git(checkout, *command)
+    result = doctor('export', '--target', checkout, '--out', checkout.parent / 'series')
+    assert result.returncode == 0 and not git(checkout, 'status', '--porcelain'), result.stderr
+    return sorted(checkout.parent.glob('series/*.patch')), result.stdout
+
+
+def test_each_commit_is_small_and_works_without_the_later_ones(checkout, train, model, dataset, patched_root, tmp_path):
+    patches, output = exported(checkout)
+    assert len(patches) == 4 and 'those docs are left out' in output
+    stock = train(stock=True)
+    for patch in patches:
+        git(checkout, 'am', '--whitespace=error', patch)
+        assert sum(map(int, git(checkout, 'diff', '--numstat', 'HEAD~', '--', 'swift').split()[::3])) <= 400
+        test, = git(checkout, 'diff', '--name-only', 'HEAD~', '--', 'tests').split()
+        result = subprocess.run([sys.executable, '-m', 'unittest', 'discover', '-s', 'tests/utils', '-p', test[12:]],
+                                cwd=checkout, capture_output=True, text=True)
+        assert result.returncode == 0 and 'Ran 0' not in result.stderr, result.stderr
+        flags = dict(model=model, dataset=dataset, max_steps=4, per_device_train_batch_size=2, learning_rate=1e-3)
+        run = launch(checkout, tmp_path / patch.stem, flags, plants=[plants.cudnn(fail_in='backward')])
+        assert_same_training(run, stock)
+    assert snapshot(checkout / 'swift') == snapshot(patched_root / 'swift')
+    assert not re.search('(import|from) swift_(doctor|patch)', ''.join(patch.read_text() for patch in patches))
+    shutil.copy(REPO / 'setup.cfg', checkout)
+    changed = git(checkout, 'diff', '--name-only', 'HEAD~4').split()
+    for linter in (['flake8', '--extend-ignore=F401,F403,F405,F821'], ['isort', '--check-only'], ['yapf', '--diff']):
+        assert subprocess.run([BIN / linter[0], *linter[1:], *changed], cwd=checkout).returncode == 0
+
+
+def test_the_docs_commit_and_the_pr_text(checkout):
+    folders = {checkout / 'docs/source_en/Instruction': 'Training', checkout / 'docs/source/Instruction': '训练'}
+    for folder, section in folders.items():
+        folder.mkdir(parents=True)
+        (folder / 'Frequently-asked-questions.md').write_text(FAQ.format(section, 1), encoding='utf-8')
+        (folder / 'Command-line-parameters.md').write_text('## Variables\n\n- ONE: 1\n')
+    patches, _ = exported(checkout)
+    git(checkout, 'am', '--whitespace=error', *patches)
+    for folder, source in zip(folders, ['faq.md', 'faq.zh.md']):
+        page = (folder / 'Frequently-asked-questions.md').read_text(encoding='utf-8')
+        entry = re.search(r'(?s)d\n\n### Q3: (.*?)\n(.*)\n\n## Other', page)
+        assert f'## {entry[1]}\n\n{entry[2]}\n\n## ' in (REPO / 'docs' / source).read_text(encoding='utf-8')
+        parameters = (folder / 'Command-line-parameters.md').read_text(encoding='utf-8')
+        assert re.findall(r'(?m)^- SWIFT_(\w+): ', parameters) == ['SDPA_GUARD', 'STEP_STATS', 'STALL_SECONDS', 'SKIP_ROWS']
+        assert 'swift-doctor' not in page + parameters
+    text = (checkout.parent / 'series/PR.md').read_text(encoding='utf-8')
+    assert all(part in text for part in ('# PR type', '# PR information', '## Experiment results', '| stock |'))
+
+
+@pytest.mark.parametrize('last, expected', [(1, 3), (3, 4)])
+def test_the_next_free_number(last, expected):
+    assert f'd\n\n### Q{expected}: why?\nso\n\n## Other' in add_question('T', 'why?', 'so', FAQ.format('T', last))
