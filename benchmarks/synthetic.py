@@ -54,9 +54,8 @@ def write_records(folder: Path, run: Columns) -> Path:
     ranks, steps = run['tokens'].shape
     fields = ','.join(f'"{name}":%.7g' for name in run)
     batch = json.dumps({'shape': [4, 900], 'new_shape': False, 'lengths': [900] * 4, 'hashes': ['0' * 16] * 4})
-    lines = (
-        '{"kind":"batch","time":1.0,"step":%d,"micro":1,' + batch[1:].replace(' ', '') + '\n'
-        '{"kind":"step","time":1.0,"step":%d,' + fields + ',"sequences":16,"save_s":0,"host_mib":900}\n')
+    lines = ('{"kind":"batch","time":1.0,"step":%d,"micro":1,' + batch[1:].replace(' ', '') + '\n'
+             '{"kind":"step","time":1.0,"step":%d,' + fields + ',"sequences":16,"save_s":0,"host_mib":900}\n')
     for rank in range(ranks):
         with open(folder / 'diagnostics' / f'rank{rank}.jsonl', 'w') as file:
             print(json.dumps({'kind': 'start', 'time': 1, 'format': 1, 'rank': rank, 'world_size': ranks}), file=file)
@@ -75,5 +74,8 @@ def console_lines(seconds: np.ndarray, total: int, logging_steps: int = 5) -> It
         yield f'\rTrain: {100 * step // total:3}%|███       | {step}/{total} [{clock}<10:00, {elapsed / step:.2f}s/it]'
         if step % logging_steps == 0:
             line = {'loss': 1.25, 'grad_norm': 0.5, 'learning_rate': 1e-5, 'global_step/max_steps': f'{step}/{total}'}
-            line.update({'elapsed_time': f'{hours}h {minutes}m {whole}s', 'train_speed(s/it)': round(elapsed / step, 3)})
+            line.update({
+                'elapsed_time': f'{hours}h {minutes}m {whole}s',
+                'train_speed(s/it)': round(elapsed / step, 3)
+            })
             yield f'\r{line}\n'

@@ -52,6 +52,16 @@ def test_a_bare_log_gives_only_a_likely_cause(tmp_path):
     assert speed['reason'] and speed['check'] and 'Likely cause' in doctor('explain', tmp_path / 'run.log').stdout
 
 
+def test_the_plans_of_the_first_steps_under_auto_are_warm_up(tmp_path):
+    run = simulate(0, {}, steps=120, ranks=1)
+    run['compute_s'] = run['compute_s'] * np.where(np.arange(120) < 4, 6, 1)
+    path = write_records(tmp_path, run) / 'diagnostics' / 'rank0.jsonl'
+    path.write_text(path.read_text().replace('"format": 1', '"format": 1, "guard": "auto"'))
+    speed = explained(tmp_path)['speed']
+    usual = (run['compute_s'] + run['data_s'] + run['eval_s'])[0, 4:].mean()
+    assert (speed['trend'], speed['mean_s']) == ('steady', pytest.approx(usual, rel=0.01))
+
+
 def test_too_few_steps(tmp_path):
     assert speed_of_log(tmp_path, [40., 30., 20., 10.])['trend'] == 'unknown'
     assert 'too few steps to tell' in doctor('explain', tmp_path / 'run.log').stdout

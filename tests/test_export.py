@@ -34,7 +34,9 @@ def test_each_commit_is_small_and_works_without_the_later_ones(checkout, train, 
         assert sum(map(int, git(checkout, 'diff', '--numstat', 'HEAD~', '--', 'swift').split()[::3])) <= 400
         test, = git(checkout, 'diff', '--name-only', 'HEAD~', '--', 'tests').split()
         result = subprocess.run([sys.executable, '-m', 'unittest', 'discover', '-s', 'tests/utils', '-p', test[12:]],
-                                cwd=checkout, capture_output=True, text=True)
+                                cwd=checkout,
+                                capture_output=True,
+                                text=True)
         assert result.returncode == 0 and 'Ran 0' not in result.stderr, result.stderr
         flags = dict(model=model, dataset=dataset, max_steps=4, per_device_train_batch_size=2, learning_rate=1e-3)
         run = launch(checkout, tmp_path / patch.stem, flags, plants=[plants.cudnn(fail_in='backward')])
@@ -60,7 +62,8 @@ def test_the_docs_commit_and_the_pr_text(checkout):
         entry = re.search(r'(?s)d\n\n### Q3: (.*?)\n(.*)\n\n## Other', page)
         assert f'## {entry[1]}\n\n{entry[2]}\n\n## ' in (REPO / 'docs' / source).read_text(encoding='utf-8')
         parameters = (folder / 'Command-line-parameters.md').read_text(encoding='utf-8')
-        assert re.findall(r'(?m)^- SWIFT_(\w+): ', parameters) == ['SDPA_GUARD', 'STEP_STATS', 'STALL_SECONDS', 'SKIP_ROWS']
+        assert re.findall(r'(?m)^- SWIFT_(\w+): ',
+                          parameters) == ['SDPA_GUARD', 'STEP_STATS', 'STALL_SECONDS', 'SKIP_ROWS']
         assert 'swift-doctor' not in page + parameters
     text = (checkout.parent / 'series/PR.md').read_text(encoding='utf-8')
     assert all(part in text for part in ('# PR type', '# PR information', '## Experiment results', '| stock |'))

@@ -97,6 +97,8 @@ def test_a_run_still_going(train):
             states.append(explained(run.folder))
         return states
 
-    run = train(plants=[plants.fault(action='hang', at=3), plants.fault(action=0.3, where='loader', until=9)], until=look)
+    run = train(
+        plants=[plants.fault(action='hang', at=3),
+                plants.fault(action=0.3, where='loader', until=9)], until=look)
     assert (states[0]['state'], states[0]['failure']) == ('running', None)
     assert verdict(run.folder)[:2] == ('signal', 3)

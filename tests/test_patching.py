@@ -1,7 +1,7 @@
 import difflib
 import os
-import pytest
 import py_compile
+import pytest
 import subprocess
 import sys
 
@@ -54,7 +54,8 @@ def test_apply_compile_revert(wheels, tmp_path, version):
     assert {name for name in changed if 'diagnostics/' not in name} == {f'swift/{name}' for name in HOOKED_FILES}
     edits = [
         line[0] for name in changed & set(before)
-        for line in difflib.ndiff(before[name].decode().splitlines(), after[name].decode().splitlines()) if line[0] != ' '
+        for line in difflib.ndiff(before[name].decode().splitlines(), after[name].decode().splitlines())
+        if line[0] != ' '
     ]
     assert set(edits) == {'+'} and len(edits) <= 25
     for name in changed:
@@ -95,7 +96,8 @@ def test_partial_and_outdated_patches_are_mended_and_reverted(checkout):
     for command, expected in (('apply', applied), ('revert', clean)):
         (checkout / 'swift/diagnostics/old.py').write_text('# Copyright\n# diagnostics: fallback\n')
         mixin.write_bytes(b'import swift.diagnostics.old  # diagnostics\n' + mixin.read_bytes())
-        assert state(checkout) == 'outdated' and doctor(command, '--target', checkout) and snapshot(checkout) == expected
+        assert state(checkout) == 'outdated' and doctor(command, '--target',
+                                                        checkout) and snapshot(checkout) == expected
 
 
 @pytest.mark.parametrize('name, old, new, message', [

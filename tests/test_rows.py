@@ -68,8 +68,9 @@ def test_files_as_people_save_them(train, tmp_path):
     places = {(*re.match(r'(\w+) number (\d)', row['preview']).groups(), row['line'], row['row']) for row in rows}
     assert places == {('jsonl', '1', 11, 6)} | {
         place
-        for i in range(1, 5) for place in [('jsonl', str(i), 2 * i + 1, i + 1), ('json', str(i), 5 * i - 3, i),
-                                           ('csv', str(i), 2 * i + 1, i), ('parquet', str(i), None, i)]
+        for i in range(1, 5)
+        for place in [('jsonl', str(i), 2 * i + 1, i + 1), ('json', str(i), 5 * i - 3, i), (
+            'csv', str(i), 2 * i + 1, i), ('parquet', str(i), None, i)]
     }
     text = forked_doctor(run.folder.parent, 'rows', run.folder, '--step', 1).stdout
     assert '你好' in text and 'one of 2' in text and 'rows.parquet row 3' in text and '\x1b' not in text

@@ -96,7 +96,7 @@ def judge_speed(timeline: Timeline, hints: Collection[str] = ()) -> Speed:
 
 def _qualify(speed: Speed, timeline: Timeline, hints: Collection[str]) -> None:
     if timeline.work is not None or speed.pattern_cause == 'eval_or_save':
-        speed.reason = 'it rests on logged means, which have no data wait and no times by rank.'
+        speed.reason = 'that fits the logged means best; they have no data wait and no times by rank.'
         speed.check = 'give `swift-doctor explain` the run folder of a patched run.'
         return
     guess = 'none'

@@ -11,6 +11,7 @@ from ..runs.progress import Progress
 from ..runs.records import LENGTH_COLUMNS, MEMORY_COLUMNS, Rank
 
 FEATURES = (*LENGTH_COLUMNS, 'new_shapes')
+AUTO_WARM_UP = 4  # Under SWIFT_SDPA_GUARD=auto, the first steps alone pay for cuDNN's plans.
 
 
 @dataclass
@@ -49,6 +50,8 @@ def from_records(ranks: Sequence[Rank]) -> Timeline:
     most = max(len(rank.steps) for rank in ranks)
     ranks = [rank for rank in ranks if len(rank.steps) >= 0.8 * most]
     steps = np.setdiff1d(reduce(np.intersect1d, (rank.column('step') for rank in ranks)), ranks[0].warm_up)
+    if ranks[0].start.get('guard') == 'auto' and len(steps) > 10 * AUTO_WARM_UP:
+        steps = np.setdiff1d(steps, np.add.outer(ranks[0].warm_up, range(AUTO_WARM_UP)))
     rows = [np.searchsorted(rank.column('step'), steps) for rank in ranks]
 
     def table(name: str) -> np.ndarray:
@@ -97,6 +100,8 @@ def _from_step_keys(log: Log) -> Timeline:
     steps, attempts = np.array(log.metrics.steps, dtype=float), np.array(log.metrics.attempts)
     columns = {name: np.nan_to_num(values, posinf=0).clip(0, 1e15) for name, values in log.metrics.columns.items()}
     keep = np.flatnonzero((np.diff(attempts) == 0) & (columns['step_time(s)'][1:] > 0)) + 1
+    if 'auto_guard' in log.facts and len(keep) > 10 * AUTO_WARM_UP:
+        keep = keep[steps[keep] > AUTO_WARM_UP]
 
     def column(name: str) -> np.ndarray:
         return columns.get(name, np.zeros(len(steps)))[keep]

@@ -97,9 +97,10 @@ def _teeth(seconds: np.ndarray) -> list[np.ndarray] | None:
     """The whole teeth of a sawtooth: jumps up at regular distances, with a steady fall between them."""
     levels = np.log(seconds)
     rises = np.diff(levels)
+    lasting = np.append(rises[1:], 0) > -0.7 * rises  # A hiccup is over by the next step.
     span = np.ptp(np.percentile(levels, [5, 95]))
-    for height in (0.5 * span, 0.8 * span, 0.6 * np.sort(rises)[-2]):
-        starts = np.flatnonzero(rises > max(height, 0.15)) + 1
+    for height in (0.5 * span, 0.6 * np.sort(rises)[-2]):
+        starts = np.flatnonzero((rises > max(height, 0.15)) & lasting) + 1
         gaps = np.diff(starts)
         if not len(gaps) or (period := np.median(gaps)) < 4:
             continue
@@ -109,10 +110,11 @@ def _teeth(seconds: np.ndarray) -> list[np.ndarray] | None:
         if covered < max(0.5 * (len(seconds) - 2 * period), 0.3 * len(seconds), 12):
             continue
         # The first step of a tooth is high by selection, so it cannot vouch for the fall.
-        falls = [(tooth[1:] - tooth[0], levels[tooth[1:]] - levels[tooth[1:]].mean()) for tooth in teeth]
+        falls = [levels[tooth[1:]] for tooth in teeth]
+        orders = np.hstack([[np.arange(len(fall)), fall.argsort().argsort()] for fall in falls])
         # Steps that pay a cost now and then, at random, also fall between rises, but in one go.
-        gradual = np.median([-np.diff(fall).min() / (np.ptp(fall) + 1e-12) for _, fall in falls]) < 0.7
-        if gradual and _correlation(*map(np.concatenate, zip(*falls))) < -0.6:
+        gradual = np.median([-np.diff(fall).min() / (np.ptp(fall) + 1e-12) for fall in falls]) < 0.7
+        if gradual and _correlation(*orders) < -0.6:
             return teeth
     return None
 

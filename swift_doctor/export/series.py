@@ -51,7 +51,8 @@ def export(checkout: Path, out: Path) -> list[str]:
     base.update(old_pages)
     names = {f'{i:04}-{topic}.patch': topic for i, topic in enumerate(commits, 1)}
     if others := sorted(path.name for path in out.glob('*.patch') if path.name not in names):
-        raise DoctorError(f'{out} holds other patches ({others[0]}), which `git am` would apply too. Use another --out.')
+        raise DoctorError(
+            f'{out} holds other patches ({others[0]}), which `git am` would apply too. Use another --out.')
     with tempfile.TemporaryDirectory() as scratch:
         repository = _Repository(Path(scratch), root)
         repository.commit(base, 'Base', 'The files as they are in the checkout.')
@@ -60,8 +61,10 @@ def export(checkout: Path, out: Path) -> list[str]:
     for name, content in {**patches, 'PR.md': pull_request().encode()}.items():
         replace_file(out / name, content)
     keep_cr = ' --keep-cr' if any(b'\r\n' in content for content in base.values()) else ''
-    return [*(f'Wrote {out / name}' for name in [*names, 'PR.md']), *notes,
-            f'Apply them in the unpatched checkout with: git am{keep_cr} {out.resolve()}/*.patch']
+    return [
+        *(f'Wrote {out / name}' for name in [*names, 'PR.md']), *notes,
+        f'Apply them in the unpatched checkout with: git am{keep_cr} {out.resolve()}/*.patch'
+    ]
 
 
 def _code_commits(target: Target) -> Iterator[tuple[str, Files]]:

@@ -24,6 +24,7 @@ _FACTS = {
     'other_attention': r'''attn_impl(?:=|['"]: | )['"]?(?:flash|eager)''',
     'group_by_length': r'''group_by_length(?:=|['"]: | )[Tt]rue''',
     'resumed': r'''resume_from_checkpoint(?:=|['"]: | )[^\s,]{0,400}checkpoint-(\d{1,9})''',
+    'auto_guard': r'patch is active \(SWIFT_SDPA_GUARD=auto',
     'fallback': r'rank (\d{1,6}): recovered from a cuDNN attention failure in \w+ at step (\d{1,9})',
     'nonfinite': r'rank (\d{1,6}): the loss is -?(?:nan|inf) at step (\d{1,9}) \(train\), micro-batch (\d{1,6})',
 }

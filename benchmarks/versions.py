@@ -1,0 +1,68 @@
+"""Trains with the patch on the oldest and the newest supported ms-swift, each on transformers 4.57 and 5."""
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model, to_argv
+from swift_doctor.patching import operations
+from swift_doctor.patching.target import Target
+from .common import measure, print_table
+
+STACKS = [('4.0.0', '4.57.*'), ('4.0.0', '5.2.0'), ('4.6.0', '4.57.*'), ('4.6.0', '5.19.0')]
+PLUGIN = ('from swift_doctor.demo.simulated_cudnn import SimulatedCudnn\n'
+          "cudnn = SimulatedCudnn(fail_in='backward', fail_at=3).__enter__()\n")
+
+
+def check_installed(folder: Path) -> list[Any]:
+    """Stock against patched with a simulated cuDNN failure; then `rows`, and a run that skips one of them."""
+    operations.revert(operations.copy_to(Target.find(), folder / 'stock'))
+    operations.apply(operations.copy_to(Target.find(), folder / 'patched'))
+    flags = dict(CPU_FLAGS, model=make_model(folder / 'model'), dataset=make_dataset(folder / 'a.jsonl', 64, 10, 200))
+    flags.update(max_steps=6, per_device_train_batch_size=2, gradient_accumulation_steps=2, learning_rate=1e-3)
+    (folder / 'plugin.py').write_text(PLUGIN)
+
+    def train(copy: str, name: str, skip: str = '', **more: Any) -> list[dict[str, Any]]:
+        argv = to_argv({**flags, **more, 'output_dir': folder / name})
+        env = {'PYTHONPATH': str(folder / copy), 'SWIFT_SKIP_ROWS': skip}
+        measure([sys.executable, folder / copy / 'swift/cli/sft.py', *argv], env)
+        return [line for line in map(json.loads, (folder / name / 'logging.jsonl').open()) if 'loss' in line]
+
+    stock, patched = train('stock', 'a'), train('patched', 'b', external_plugins=folder / 'plugin.py')
+    gap = max(abs(own[key] / base[key] - 1) for own, base in zip(patched, stock) for key in ('loss', 'grad_norm'))
+    doctor = [sys.executable, '-c', 'import sys; from swift_doctor.cli import main; sys.exit(main())']
+    measure([*doctor, 'rows', folder / 'b', '--step', 3, '--skip-file', folder / 'skip.json', '--longest', 1])
+    skipping = train('patched', 'c', str(folder / 'skip.json'))
+    shorter = [
+        i for i, (own, base) in enumerate(zip(skipping, patched), 1) if own['step_tokens'] != base['step_tokens']
+    ]
+    fallbacks = sum(line['step_sdpa_fallbacks'] for line in patched)
+    if gap > 1e-4 or fallbacks != 1 or shorter != [3]:
+        raise SystemExit(f'Wrong result: difference {gap}, {fallbacks} fallbacks, rows skipped at steps {shorter}')
+    return [version('ms-swift'), version('transformers'), f'{gap:.0e}', fallbacks, 'yes']
+
+
+def check_stack(ms_swift: str, transformers: str) -> list[Any]:
+    """In a new environment that borrows from this one whatever fits, torch above all."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, '-m', 'venv', f'{folder}/env'], check=True)
+        site, python = next(Path(folder).glob('env/lib/*/site-packages')), f'{folder}/env/bin/python'
+        (site / 'borrowed.pth').write_text(f'import site; site.addsitedir({sysconfig.get_path("purelib")!r})\n')
+        measure([python, '-m', 'pip', 'install', f'ms-swift=={ms_swift}', f'transformers=={transformers}'])
+        result = subprocess.run([python, '-m', 'benchmarks.versions', folder], check=True, stdout=subprocess.PIPE)
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+if __name__ == '__main__':
+    if sys.argv[1:]:
+        print(json.dumps(check_installed(Path(sys.argv[1]))))
+    else:
+        print_table(
+            ['ms-swift', 'transformers', 'Loss and gradient norm against stock', 'Fallbacks', 'Rows and skipping'],
+            [check_stack(*stack) for stack in STACKS])
