@@ -11,7 +11,12 @@ demo: $(VENV)/.product
 	$(BIN)/swift-doctor demo
 
 test: $(VENV)/.tests
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	$(BIN)/pytest -m 'not timed' --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m timed
+endif
 
 lint: $(VENV)/.tests
 	$(BIN)/flake8 $(CODE)

@@ -40,7 +40,7 @@ ENDINGS = {  # kind: (the rank at fault, how the log ends)
     (7, raised(7, 'RuntimeError: CUDA error: invalid argument', 'saved = x.to("cpu", non_blocking=True)')),
     'peer_lost': (None, ECHO + launcher(0, 1)),
     'collective_timeout':
-    (None, '[rank3]:[E101] [Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n' + launcher(3, -6)),
+    (None, '[rank3]:[E101] [Rank 3] Watchdog caught collective operation timeout\n' + launcher(3, -6)),
     'killed': (1, ECHO + launcher(1, -9)),
     'signal': (None, 'W0101 api.py:719] Received 1 death signal, shutting down workers\n'),
     'dataloader': (1, raised(1, 'RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.') + ECHO),

@@ -68,6 +68,7 @@ def test_too_few_steps(tmp_path):
 
 
 @pytest.mark.parametrize('cause', ['data_order', 'new_shapes', 'data_loading', 'slow_rank', 'eval_or_save'])
+@pytest.mark.timed
 def test_a_real_run_with_one_planted_cause(train, tmp_path, cause):
     sizes = random.Random(0)
     falling = write_jsonl(tmp_path / 'a.jsonl', (make_row(i, 1300 - 14 * i + sizes.randint(0, 200)) for i in range(80)))

@@ -32,6 +32,7 @@ def test_a_rank_that_vanishes(train, action, kind, evidence):
 @pytest.mark.parametrize('action, where, workers, place', [('hang', 'forward', 0, 'the model (forward)'),
                                                            ('hold_gil', 'forward', 0, 'the model (forward)'),
                                                            ('hold_gil', 'loader', 1, 'the data loader')])
+@pytest.mark.timed
 def test_a_hang_names_the_rank_that_is_not_waiting(train, action, where, workers, place):
     fault = plants.fault(action=action, where=where, at=4, rank=1)
     run = train(
@@ -47,18 +48,21 @@ def test_a_hang_names_the_rank_that_is_not_waiting(train, action, where, workers
         assert failure['step'] in ((3, 4) if where == 'loader' else (4, ))  # The loader fetches one batch ahead.
 
 
+@pytest.mark.timed
 def test_a_hang_before_step_1(train):
     fault = plants.fault(action='hold_gil', where='setup')
     run = train(env={'SWIFT_STALL_SECONDS': 1}, plants=[fault], until=lambda run: 'no progress' in run.console)
     assert verdict(run.folder) == ('stall', None, 0, 'setup')
 
 
+@pytest.mark.timed
 def test_a_stall_that_ends_is_no_failure_and_changes_nothing(train):
     run = train(env={'SWIFT_STALL_SECONDS': 1}, max_steps=40, plants=[plants.fault(action=2.5, at=2)])
     assert run.records('stall') and verdict(run.folder) is None and verdict(run.log_path) is None
     assert_same_training(run, train(stock=True, max_steps=40))
 
 
+@pytest.mark.timed
 def test_long_evaluations_and_saves_raise_no_alarm(train):
     pauses = [plants.short_default_stall(), plants.fault(action=4, where='eval'), plants.fault(action=4, where='save')]
     run = train(split_dataset_ratio=0.05, eval_strategy='steps', save_strategy='steps', save_steps=2, plants=pauses)

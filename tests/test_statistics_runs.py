@@ -66,6 +66,7 @@ def test_preference_pairs(train, pairs):
         assert_window(log, [batch], 1)
 
 
+@pytest.mark.timed
 def test_times_land_in_their_own_fields_and_a_resume_keeps_the_records(train):
     flags = dict(split_dataset_ratio=0.03, eval_strategy='steps', eval_steps=2, save_strategy='steps', save_steps=2)
     delays = [plants.fault(action=0.5, where=where, at=at) for where, at in [('eval', 1), ('save', 1), ('loader', 2)]]
