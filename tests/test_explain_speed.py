@@ -5,6 +5,7 @@ import random
 from benchmarks.accuracy import false_trends, misses_of_cause
 from benchmarks.synthetic import console_lines, simulate, write_records
 from swift_doctor.demo.workload import make_dataset, make_row, write_jsonl
+from swift_doctor.explain.trend import find_trend
 from . import plants
 from .harness import doctor, explained
 
@@ -38,6 +39,12 @@ def test_costs_paid_at_random_are_no_sawtooth(tmp_path):
     for seed in range(100):
         seconds = 10 + 50 * np.random.default_rng(seed).binomial(2, np.linspace(0.9, 0.02, 80)**2)
         assert speed_of_log(tmp_path, seconds)['pattern'] != 'sawtooth', seed
+
+
+def test_the_ripples_of_a_steep_drift_are_no_sawtooth():
+    for seed in range(1000):
+        seconds = np.linspace(0.23, 0.04, 39) + np.random.default_rng(seed).uniform(0, 0.03, 39)
+        assert find_trend(np.arange(39.), seconds).direction == 'faster', seed
 
 
 def test_a_late_jump_shows_although_the_mean_hides_it(tmp_path):

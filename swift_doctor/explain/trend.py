@@ -109,6 +109,8 @@ def _teeth(seconds: np.ndarray) -> list[np.ndarray] | None:
         covered = sum(map(len, teeth))
         if covered < max(0.5 * (len(seconds) - 2 * period), 0.3 * len(seconds), 12):
             continue
+        if len(teeth) < 8 and np.median(rises[starts - 1]) < 0.45 * span:
+            continue  # A few ripples on a larger change must not hide it.
         # The first step of a tooth is high by selection, so it cannot vouch for the fall.
         falls = [levels[tooth[1:]] for tooth in teeth]
         orders = np.hstack([[np.arange(len(fall)), fall.argsort().argsort()] for fall in falls])
