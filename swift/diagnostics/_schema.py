@@ -1,0 +1,265 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: fallback
+"""All that passes between a training run and whoever reads it: notices, log keys, records and skip files.
+
+It needs the standard library alone. Stored files outlive releases, so add to it, and never rename or give a new
+meaning. A reader passes over the kinds and fields that it does not know.
+"""
+import json
+import re
+from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple, TypedDict, Union, cast
+
+# How torch words a failure of cuDNN attention (cudnn/MHA.cpp): execution up to torch 2.13; execution from 2.14, plan
+# building and the checks around both; assertions. Each starts with a literal, which keeps a search of a long log fast.
+CUDNN_ATTENTION_ERRORS = (r'mha_graph(?:->|\.)\w+\(', r'cuDNN (?:SDPA|attention|Frontend error)', r'cudnn[/\\]MHA\.cpp')
+# Any cuDNN operation can raise this one, so it means attention only if attention raised it.
+CUDNN_ERROR = 'cuDNN error: '
+
+# So many shapes reach cuDNN before they have recurred, so only that many first steps pay for plans.
+UNPROVEN_IN_TRAINING = 4  # feature: prevention
+
+_NOTICE = re.compile(r'\[diagnostics:(\w{1,20})((?: \w{1,20}=[\w.+-]{1,40}){0,12})\]')
+
+
+class Kind:
+    """The kinds of records, each with the class that has its fields. A notice has the kind of its record."""
+    START = 'start'  # Start
+    FALLBACK = 'fallback'  # Position and Fallback
+    PHASE = 'phase'  # Phase  # feature: statistics
+    BATCH = 'batch'  # Batch  # feature: statistics
+    STEP = 'step'  # Step  # feature: statistics
+    END = 'end'  # End  # feature: statistics
+    EXCEPTION = 'exception'  # Raised  # feature: incidents
+    NONFINITE = 'nonfinite'  # Nonfinite  # feature: incidents
+    STALL = 'stall'  # Stall  # feature: incidents
+    STALL_END = 'stall_end'  # no fields  # feature: incidents
+    CPU_FALLBACK = 'cpu_fallback'  # CpuFallback  # feature: incidents
+    UNWATCHED = 'unwatched'  # Unwatched  # feature: incidents
+    SKIP = 'skip'  # Skip  # feature: incidents
+
+
+class Notice(NamedTuple):
+    """The facts of a console message, as the tag that ends its first line. The words before it are free to change."""
+    kind: str
+    rank: int
+    phase: Optional[str] = None
+    step: Optional[int] = None
+    micro: Optional[int] = None
+    guard: Optional[str] = None
+
+    def __str__(self) -> str:
+        facts = [f'{name}={value}' for name, value in self._asdict().items() if name != 'kind' and value is not None]
+        return f'[diagnostics:{self.kind} {" ".join(facts)}]'
+
+
+def find_notices(text: str) -> Iterator[Tuple[Notice, 're.Match[str]']]:
+    for match in _NOTICE.finditer(text):
+        facts = dict(fact.split('=') for fact in match[2].split())
+        numbers = {name: int(value) for name, value in facts.items() if value.isdecimal()}
+        if 'rank' in numbers:
+            step, micro = numbers.get('step'), numbers.get('micro')
+            yield Notice(match[1], numbers['rank'], facts.get('phase'), step, micro, facts.get('guard')), match
+
+
+class Fallback(TypedDict):
+    """A failed cuDNN call that another kernel redid."""
+    stage: str  # forward | recompute | backward
+    kernel: str
+    error: str
+    memory: Dict[str, int]
+    shape: List[int]
+    mask: Optional[List[int]]
+
+
+class LogKey:  # feature: statistics
+    """ms-swift joins the name of the metric and of each of its values with `_`."""
+    METRIC = 'step'
+    TOKENS = 'step_tokens'
+    LEN_MEAN = 'step_len_mean'
+    LEN_MAX = 'step_len_max'
+    PADDING_RATIO = 'step_padding_ratio'
+    NEW_SHAPES = 'step_new_shapes'
+    TIME = 'step_time(s)'
+    FALLBACKS = 'step_sdpa_fallbacks'
+
+
+RECORD_FORMAT = 1  # feature: statistics
+RECORD_FOLDER = 'diagnostics'  # feature: statistics
+RECORD_FILE = 'rank{rank}.jsonl'  # feature: statistics
+
+
+def record_line(kind: str, time: float, fields: Dict[str, object]) -> bytes:  # feature: statistics
+    """`kind` comes first and there are no spaces, so that a reader can pass over a line without parsing it."""
+    record = {'kind': kind, 'time': round(time, 3), **fields}
+    return json.dumps(record, separators=(',', ':'), default=str).encode() + b'\n'
+
+
+class Start(TypedDict):  # feature: statistics
+    format: int
+    rank: int
+    world_size: int
+    host: str
+    pid: int
+    process_start: float
+    cwd: str
+    torch: str
+    device: str
+    guard: str
+    template_mode: str
+    vocabulary: Optional[str]
+
+
+class Position(TypedDict):  # feature: statistics
+    phase: str  # setup | train | eval | save
+    step: Optional[int]  # in progress; in evaluation or saving, just finished
+
+
+class Phase(Position, total=False):  # feature: statistics
+    max_steps: int  # when training begins
+
+
+class Batch(TypedDict, total=False):  # feature: statistics
+    """Only `step` and `micro` where the layout of the batch is unknown."""
+    step: int
+    micro: int
+    shape: Tuple[int, ...]
+    new_shape: bool
+    lengths: List[int]
+    hashes: List[str]  # of each sequence; for preference pairs, all chosen and then all rejected
+    contents: List[str]  # of each row, in multimodal runs; see `RowId`  # feature: incidents
+
+
+class StepCounts(TypedDict):  # feature: statistics
+    """Each starts from 0 at every step."""
+    tokens: int
+    squares: int
+    padded: int
+    area: int
+    sequences: int
+    len_max: int
+    new_shapes: int
+    fallbacks: int
+
+
+class StepTimes(TypedDict):  # feature: statistics
+    compute_s: float
+    forward_s: float
+    backward_s: float
+    data_s: float
+    sync_s: float
+    eval_s: float
+    save_s: float
+
+
+class StepMemory(TypedDict, total=False):  # feature: statistics
+    """Only `host_mib` where there is no device."""
+    allocated_mib: int
+    reserved_mib: int
+    outside_mib: int
+    free_mib: int
+    host_mib: int
+
+
+class Step(StepCounts, StepTimes, StepMemory):  # feature: statistics
+    step: int
+
+
+class End(TypedDict):  # feature: statistics
+    step: int
+
+
+class Raised(Position):  # feature: incidents
+    stage: str
+    micro: Optional[int]
+    type: str
+    message: str
+    frames: List[str]
+
+
+class Nonfinite(TypedDict):  # feature: incidents
+    step: int
+    micro: int
+    loss: str
+
+
+class Stall(TypedDict):  # feature: incidents
+    stacks: str
+
+
+class CpuFallback(TypedDict):  # feature: incidents
+    reason: str
+
+
+class Unwatched(TypedDict):  # feature: incidents
+    """From here on these signals leave no stack, since the user handles them. So a silent end proves no SIGKILL."""
+    signals: List[str]
+
+
+class Skip(TypedDict, total=False):  # feature: incidents
+    step: int
+    micro: int
+    rows: List[Tuple[str, ...]]
+    stand_in: bool  # the micro-batch holds stand-ins alone
+    added: int  # otherwise, how many stand-ins follow its rows
+
+
+STACKS_FILE = 'rank{rank}.stacks'  # feature: incidents
+STACKS_START = '== start\n'  # feature: incidents
+
+# The function that a rank's stack shows in each stage, in the order of a step.
+STAGE_FUNCTIONS = {  # feature: incidents
+    'data': '_timed_batches',
+    'sync': 'get_batch_samples',
+    'forward': 'compute_loss',
+    'backward': 'training_step',
+}
+PAUSE_FUNCTIONS = {'eval': 'evaluate', 'save': '_save_checkpoint'}  # feature: incidents
+
+SKIP_FORMAT = 1  # feature: incidents
+_HASH = re.compile('[0-9a-f]{16}')  # feature: incidents
+
+
+class RowId(NamedTuple):  # feature: incidents
+    """Without `content`, it stands for every row that has these tokens."""
+    hashes: Tuple[str, ...]  # of its sequences: two for a preference pair
+    content: Optional[str] = None  # a hash of its labels and media
+
+
+class SkipEntry(TypedDict, total=False):  # feature: incidents
+    hashes: List[str]
+    content: str
+    length: int  # this and the rest are for people to read
+    step: int
+    found_at: List[str]
+
+
+class SkipFile(TypedDict):  # feature: incidents
+    format: int
+    rows: List[SkipEntry]
+
+
+def parse_skip_file(text: Union[str, bytes]) -> SkipFile:  # feature: incidents
+    """Raises a ValueError that names what is wrong. Fields that it does not know are kept."""
+    try:
+        content = json.loads(text)
+    except RecursionError:
+        raise ValueError('it is nested too deeply') from None
+    if not isinstance(content, dict) or 'format' not in content or not isinstance(content.get('rows'), list):
+        raise ValueError('it needs "format", and a list "rows"')
+    if content['format'] != SKIP_FORMAT:
+        raise ValueError(f'it has format {content["format"]!r}, and this release reads format {SKIP_FORMAT}')
+    for number, row in enumerate(content['rows'], 1):
+        hashes = row.get('hashes') if isinstance(row, dict) else None
+        if not isinstance(hashes, list) or not hashes or not all(map(_is_hash, hashes)):
+            raise ValueError(f'row {number} needs "hashes", a list of 16 hexadecimal digits each')
+        if 'content' in row and not _is_hash(row['content']):
+            raise ValueError(f'the "content" of row {number} is not 16 hexadecimal digits')
+    return cast(SkipFile, content)
+
+
+def skipped_rows(skip_file: SkipFile) -> List[RowId]:  # feature: incidents
+    return [RowId(tuple(entry['hashes']), entry.get('content')) for entry in skip_file['rows']]
+
+
+def _is_hash(value: object) -> bool:  # feature: incidents
+    return isinstance(value, str) and _HASH.fullmatch(value) is not None
