@@ -1,5 +1,6 @@
 import compileall
 import itertools
+import json
 import os
 import pytest
 import random
@@ -9,11 +10,12 @@ from hypothesis import settings
 from swift_doctor.demo.workload import make_dataset, make_model, make_row, write_jsonl
 from swift_doctor.patching import operations
 from swift_doctor.patching.target import Target
+from . import tiny_llava
 from .harness import launch
 
 os.environ.update(DS_ACCELERATOR='cpu', OMP_NUM_THREADS='1', TOKENIZERS_PARALLELISM='false', USE_HF='1')
-for name in ('SWIFT_SDPA_GUARD', 'SWIFT_STEP_STATS', 'SWIFT_STALL_SECONDS', 'SWIFT_SKIP_ROWS'):
-    os.environ.pop(name, None)
+for name in [name for name in os.environ if name.startswith('SWIFT_')]:
+    del os.environ[name]
 settings.register_profile('seeded', derandomize=True, deadline=None, database=None)
 settings.load_profile('seeded')
 
@@ -71,6 +73,26 @@ def pairs(shared):
 def labelled(shared):
     rows = [{'messages': make_row(i, 10 + 7 * i % 60)['messages'], 'label': i % 2} for i in range(1, 33)]
     return write_jsonl(shared / 'labelled.jsonl', rows)
+
+
+@pytest.fixture(scope='session')
+def vision(shared):
+    """The flags that train a tiny LLaVA, aligner included."""
+    model = tiny_llava.make_model(shared / 'llava')
+    return dict(model=model, model_type='llava1_5_hf', template='llava1_5_hf', freeze_aligner=False)
+
+
+@pytest.fixture(scope='session')
+def zero(shared):
+    """The path of a DeepSpeed config for that stage."""
+
+    def config(stage):
+        automatic = ['gradient_accumulation_steps', 'gradient_clipping', 'train_micro_batch_size_per_gpu']
+        settings = {'zero_optimization': {'stage': stage, 'reduce_bucket_size': 100000}}
+        (shared / f'zero{stage}.json').write_text(json.dumps({**settings, **dict.fromkeys(automatic, 'auto')}))
+        return shared / f'zero{stage}.json'
+
+    return config
 
 
 @pytest.fixture(scope='session')

@@ -2,6 +2,7 @@
 import json
 import multiprocessing
 import os
+import re
 import runpy
 import socket
 import subprocess
@@ -145,6 +146,25 @@ def assert_same_training(run, reference):
     assert len(reference.ok().logs) > 1
     for key in ('loss', 'grad_norm'):
         assert run.ok().column(key) == pytest.approx(reference.column(key), rel=1e-4)
+
+
+def logged_numbers(run):
+    """Every number in logging.jsonl, by line and key, but for our own keys and those that the clock decides."""
+    numbers = {}
+    for number, line in enumerate(read_jsonl(run.ok().folder / 'logging.jsonl')):
+        for key, value in line.items():
+            if isinstance(value, (int, float)) and not re.search('^step_|time|speed|per_second|memory|^eps$', key):
+                numbers[number, key] = value
+    return numbers
+
+
+def assert_same_logs(run, reference):
+    """And that the run printed no warning of ours."""
+    import pytest
+    expected = logged_numbers(reference)
+    assert len({line for line, _ in expected}) > 2
+    assert logged_numbers(run) == pytest.approx(expected, rel=1e-4, abs=2e-6)
+    assert '[WARNING:swift.diagnostics' not in run.console
 
 
 def explained(*paths):

@@ -6,20 +6,22 @@ import signal
 import time
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module, util
 
 
 def plant(function):
     """`function(seen, **settings)` becomes `function(**settings)`, which gives something that can be pickled."""
-    _PLANTS[function.__name__] = function
-    return lambda **settings: partial(_run_plant, function.__name__, settings)
+
+    def with_settings(**settings):
+        return partial(_run_plant, function.__module__, function.__name__, settings)
+
+    with_settings.function = function
+    return with_settings
 
 
-_PLANTS = {}
-
-
-def _run_plant(name, settings, seen):
+def _run_plant(module, name, settings, seen):
     if settings.pop('rank', None) in (None, int(os.environ.get('RANK', 0))):
-        _PLANTS[name](seen, **settings)
+        getattr(import_module(module), name).function(seen, **settings)
 
 
 def _around(owner, name, wrapper):
@@ -43,12 +45,25 @@ def watch_attention(seen):
     def record(original, query, key, value, attn_mask=None, **options):
         cudnn = torch.backends.cuda.cudnn_sdp_enabled()
         calls.append({'masked': attn_mask is not None, 'grouped': key.shape[1] < query.shape[1], 'cudnn': cudnn})
+        calls[-1]['shapes'] = query.shape, key.shape
         return original(query, key, value, attn_mask, **options)
 
     _around(functional, 'scaled_dot_product_attention', record)
     ours = functional.scaled_dot_product_attention
     cudnn_enabled = torch.backends.cuda.cudnn_sdp_enabled
     seen['restored'] = lambda: functional.scaled_dot_product_attention is ours and cudnn_enabled()
+
+
+@plant
+def watch_choices(seen):
+    """What the patch takes the run to be using."""
+    if util.find_spec('swift.diagnostics._proven'):
+
+        def record(original, *args):
+            seen['choices'] = sorted(original(*args))
+            return original(*args)
+
+        _around(import_module('swift.diagnostics._proven'), 'choices', record)
 
 
 @plant

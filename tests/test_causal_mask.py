@@ -38,7 +38,8 @@ def masks_before_and_after(model, inputs):
     before, expected = step(model, inputs)
     with without_redundant_masks(exact_model_types(model)):
         after, actual = step(model, inputs)
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-6, equal_nan=True)
+    assert all(tensor.isfinite().all() for tensor in expected)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-6)
     return before, after
 
 

@@ -60,13 +60,9 @@ def test_in_evaluation(train, clean):
     assert [(each['phase'], each['step']) for each in run.records('fallback')] == [('eval', 2)]
 
 
-@pytest.mark.parametrize('zero', [None, 2, 3])
-def test_on_one_rank_of_two(train, tmp_path, zero):
-    config = tmp_path / 'deepspeed.json'
-    automatic = dict.fromkeys(['gradient_accumulation_steps', 'gradient_clipping', 'train_micro_batch_size_per_gpu'],
-                              'auto')
-    config.write_text(json.dumps({'zero_optimization': {'stage': zero, 'reduce_bucket_size': 100000}, **automatic}))
-    flags = dict(ranks=2, deepspeed=config if zero else None, gradient_accumulation_steps=2)
+@pytest.mark.parametrize('zero_stage', [None, 2, 3])
+def test_on_one_rank_of_two(train, zero, zero_stage):
+    flags = dict(ranks=2, deepspeed=zero_stage and zero(zero_stage), gradient_accumulation_steps=2)
     reference = train(stock=True, plants=[plants.deepspeed_on_cpu()], **flags)
     for stage in ('forward', 'backward'):
         run = train(

@@ -1,16 +1,21 @@
 """The attention guard with torch alone, against the simulated cuDNN."""
+import os
 import pytest
+import subprocess
+import sys
 import torch
 import torch.nn.functional as F
 from contextlib import nullcontext
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.utils.checkpoint import checkpoint
 
 from swift_doctor.demo.simulated_cudnn import EXECUTE_FAILED, SimulatedCudnn
-from swift_patch.diagnostics import sdpa_guard
+from swift_patch.diagnostics import sdpa_autograd, sdpa_guard
 from swift_patch.diagnostics.sdpa_call import SdpaCall
 from swift_patch.diagnostics.sdpa_guard import SdpaGuard
+from .harness import REPO
 
 CASES = [(stage, reentrant) for stage in ('forward', 'recompute', 'backward') for reentrant in (None, True, False)
          if (stage, reentrant) != ('recompute', None)]
@@ -212,3 +217,107 @@ def test_memory_is_read_before_the_cache_is_released(monkeypatch):
     with SimulatedCudnn(fail_in='forward'), SdpaGuard():
         attend(torch.randn(1, 2, 5, 8))
     assert order == ['read', 'release']
+
+
+@pytest.mark.parametrize('own_reference', [False, True])
+@pytest.mark.parametrize('bias', [causal_lower_right, causal_upper_left])
+def test_a_causal_bias_means_what_it_means_on_stock(bias, own_reference):
+    query, key, sdpa = torch.randn(1, 2, 3, 8), torch.randn(1, 2, 7, 8), F.scaled_dot_product_attention
+    expected = sdpa(query, key, key, bias(3, 7))
+    with SdpaGuard():
+        actual = (sdpa if own_reference else F.scaled_dot_product_attention)(query, key, key, bias(3, 7))
+    assert torch.equal(actual, expected)
+
+
+def test_subclasses_and_modes_still_know_attention():
+    known = []
+
+    class Watched(torch.Tensor):
+
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            known.extend([kwargs] if func is F.scaled_dot_product_attention else [])
+            return super().__torch_function__(func, types, args, kwargs)
+
+    class Mode(torch.overrides.TorchFunctionMode):
+
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            known.extend(['mode'] if func is F.scaled_dot_product_attention else [])
+            return func(*args, **kwargs or {})
+
+    x = torch.randn(1, 2, 5, 8)
+    with SimulatedCudnn(fail_in='forward', fail_at=2) as cudnn, SdpaGuard():
+        F.scaled_dot_product_attention(x, x, x.as_subclass(Watched), is_causal=True)
+        with Mode():
+            attend(x)
+    assert known == [{'is_causal': True}, 'mode', 'mode'] and cudnn.failures == 1
+
+
+def offloading(moved):
+
+    def pack(tensor):
+        moved.append(tensor.numel())
+        return [tensor.detach().clone()]
+
+    return torch.autograd.graph.saved_tensors_hooks(pack, list.pop)  # As ms-swift's, it gives each tensor back once.
+
+
+@pytest.mark.parametrize('reentrant', [None, True, False])
+def test_offloading_runs_attention_no_more_often_than_on_stock(reentrant):
+    with SimulatedCudnn() as stock, offloading([]):
+        expected = loss_and_gradients(reentrant=reentrant)
+    with SimulatedCudnn() as guarded, SdpaGuard(), offloading([]):
+        torch.testing.assert_close(loss_and_gradients(reentrant=reentrant), expected)
+    assert guarded.calls == stock.calls
+
+
+def test_offloading_moves_no_more_than_on_stock():
+    inputs, stock, guarded = [torch.randn(1, 2, 5, 8, requires_grad=True) for _ in range(3)], [], []
+    with offloading(stock):
+        F.scaled_dot_product_attention(*inputs, is_causal=True)
+    with SdpaGuard(), offloading(guarded):
+        F.scaled_dot_product_attention(*inputs, is_causal=True)
+    assert sorted(guarded) == sorted(stock)
+
+
+@pytest.mark.parametrize('stage', ['forward', 'backward'])
+def test_recovers_under_offloading(stage):
+    expected = loss_and_gradients()
+    with SimulatedCudnn(fail_in=stage, fail_at=2) as cudnn, SdpaGuard(), offloading([]):
+        torch.testing.assert_close(loss_and_gradients(), expected)
+    assert cudnn.failures == 1
+
+
+@pytest.mark.parametrize('stage, reentrant', CASES)
+def test_recovers_on_a_torch_that_does_not_show_its_hooks(monkeypatch, stage, reentrant):
+    monkeypatch.setattr(sdpa_autograd, '_top_hooks', None)
+    expected = loss_and_gradients(reentrant=reentrant)
+    with SimulatedCudnn(fail_in=stage, fail_at=2) as cudnn, SdpaGuard():
+        torch.testing.assert_close(loss_and_gradients(reentrant=reentrant), expected)
+    assert cudnn.failures == 1
+
+
+def test_prints_nothing_even_with_cpp_stack_traces_on():
+    script = ('from tests.test_guard import *\n'
+              'with SdpaGuard():\n'
+              '    for reentrant in (None, True, False): loss_and_gradients(reentrant=reentrant)\n'
+              '    with offloading([]): loss_and_gradients()')
+    env = {**os.environ, 'TORCH_SHOW_CPP_STACKTRACES': '1'}
+    result = subprocess.run([sys.executable, '-c', script], cwd=REPO, env=env, capture_output=True, text=True)
+    assert (result.returncode, result.stdout + result.stderr) == (0, '')
+
+
+@pytest.mark.parametrize('gradient', [False, True])
+def test_very_long_masked_rows_may_use_cudnn_but_never_the_efficient_kernel(monkeypatch, gradient):
+    switches, cuda = [], torch.backends.cuda
+
+    def record(query, *args, **kwargs):
+        switches.append((cuda.cudnn_sdp_enabled(), cuda.mem_efficient_sdp_enabled()))
+        return query * 2
+
+    monkeypatch.setattr(F, 'scaled_dot_product_attention', record)
+    with SdpaGuard():
+        for length in (65537, 65536):
+            x = torch.empty(1, 1, length, 1, requires_grad=gradient)
+            F.scaled_dot_product_attention(x, x, x, torch.ones(1, length, dtype=torch.bool))
+    assert switches == [(True, False), (True, True)]

@@ -2,6 +2,6 @@
 # diagnostics: fallback
 """Keeps a training run alive when cuDNN attention fails, and records what explains the run afterwards.
 
-Each feature is one decorator on `SwiftMixin.train`. None changes what the model learns, and none may break a run.
-Nothing is imported here, so that the attention modules can be used with torch alone.
+Start reading at `_features.py`. No feature changes what the model learns, and none may break a run.
+Nothing is imported here, so that the attention modules can be used with torch alone, and the schema without it.
 """

@@ -7,7 +7,7 @@ meaning. A reader passes over the kinds and fields that it does not know.
 """
 import json
 import re
-from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple, TypedDict, Union, cast
+from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional, Tuple, TypedDict, Union, cast
 
 # How torch words a failure of cuDNN attention (cudnn/MHA.cpp): execution up to torch 2.13; execution from 2.14, plan
 # building and the checks around both; assertions. Each starts with a literal, which keeps a search of a long log fast.
@@ -88,7 +88,7 @@ RECORD_FOLDER = 'diagnostics'  # feature: statistics
 RECORD_FILE = 'rank{rank}.jsonl'  # feature: statistics
 
 
-def record_line(kind: str, time: float, fields: Dict[str, object]) -> bytes:  # feature: statistics
+def record_line(kind: str, time: float, fields: Mapping[str, object]) -> bytes:  # feature: statistics
     """`kind` comes first and there are no spaces, so that a reader can pass over a line without parsing it."""
     record = {'kind': kind, 'time': round(time, 3), **fields}
     return json.dumps(record, separators=(',', ':'), default=str).encode() + b'\n'
@@ -201,6 +201,7 @@ class Skip(TypedDict, total=False):  # feature: incidents
     rows: List[Tuple[str, ...]]
     stand_in: bool  # the micro-batch holds stand-ins alone
     added: int  # otherwise, how many stand-ins follow its rows
+    companions: List[Tuple[str, ...]]  # those of `rows` that are not in the skip file
 
 
 STACKS_FILE = 'rank{rank}.stacks'  # feature: incidents

@@ -32,23 +32,35 @@ def exact_model_types(model: torch.nn.Module) -> Set[str]:
     return causal - doubtful
 
 
+def _is_plain_causal(request: Dict[str, Any], length: int) -> bool:
+    from transformers.masking_utils import causal_mask_function
+    if not request.get('allow_is_causal_skip'):  # transformers forbids it for packed rows, image blocks and the like.
+        return False
+    window = request.get('local_size')
+    if window is not None:
+        return length < window  # Such a window hides nothing.
+    return request.get('mask_function') is causal_mask_function
+
+
+def _uses_cache(request: Dict[str, Any], length: int) -> bool:
+    queries = len(request['cache_position']) if 'cache_position' in request else request.get('q_length')
+    covers_the_row = queries == request.get('kv_length') == length
+    return not covers_the_row or bool(request.get('q_offset') or request.get('kv_offset'))
+
+
+def _is_right_padded(padding: torch.Tensor) -> bool:
+    real = padding.bool()
+    starts_real, never_resumes = real[:, 0].all(), (real[:, :-1] >= real[:, 1:]).all()
+    return bool(starts_real & never_resumes)  # One read from the device, not two.
+
+
 def _needs_no_mask(request: Dict[str, Any], model_types: Collection[str]) -> bool:
     """`request` holds the arguments of `transformers.masking_utils.sdpa_mask`."""
-    from transformers.masking_utils import causal_mask_function
-    padding, window = request.get('attention_mask'), request.get('local_size')
-    if getattr(request.get('config'), 'model_type', None) not in model_types:
-        return False
-    # transformers forbids the skip for packed rows, image blocks and any other overlay.
-    if not request.get('allow_is_causal_skip') or padding is None or padding.dim() != 2:
+    padding = request.get('attention_mask')
+    if getattr(request.get('config'), 'model_type', None) not in model_types or padding is None or padding.dim() != 2:
         return False
     length = padding.shape[1]
-    queries = len(request['cache_position']) if 'cache_position' in request else request.get('q_length')
-    if not queries == request.get('kv_length') == length or request.get('q_offset') or request.get('kv_offset'):
-        return False  # A cache is in use.
-    if not (request.get('mask_function') is causal_mask_function if window is None else length < window):
-        return False
-    real = padding.bool()
-    return bool(real[:, 0].all() & (real[:, :-1] >= real[:, 1:]).all())
+    return _is_plain_causal(request, length) and not _uses_cache(request, length) and _is_right_padded(padding)
 
 
 @contextmanager

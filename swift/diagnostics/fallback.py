@@ -1,34 +1,83 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: fallback
 """Runs training under the attention guard that SWIFT_SDPA_GUARD asks for."""
+import re
 from contextlib import ExitStack
-from functools import partial
-from typing import Any, Dict
+from typing import TYPE_CHECKING, List, Optional
 
-from .hooks import add_callback, train_hook
-from .messages import logger, never_raises, read_choice, warn
+from ._events import Listener
+from ._run import Run
+from ._schema import CUDNN_ATTENTION_ERRORS, Fallback, Kind
+from .hooks import _alone
+from .messages import _report, logger, warn
 
+if TYPE_CHECKING:
+    from .sdpa_guard import SdpaGuard
 
-def _report(trainer: Any, event: Dict[str, Any]) -> None:
-    done = trainer.state.global_step
-    when = f'step {done + 1}' if trainer.model.training else f'step {done} (evaluation)'
-    memory = ', '.join(f'{name} {size} MiB' for name, size in event['memory'].items()).replace('side', 'side torch')
-    warn(f'recovered from a cuDNN attention failure in {event["stage"]} at {when}: query shape {event["shape"]}, '
-         f'mask {event["mask"] or "none"}, device memory: {memory or "not available"}. This rank now uses the '
-         f'{event["kernel"]} kernel and stays off cuDNN; no batch was skipped. Next time, set '
-         f'SWIFT_SDPA_GUARD=no_cudnn or pass --attn_impl flash_attn. cuDNN said: {event["error"].splitlines()[0]}')
+_MEMORY_NAMES = {'outside': 'outside torch'}
+_WAY_OUT = 'set SWIFT_SDPA_GUARD=no_cudnn or pass --attn_impl flash_attn'
 
 
-def _install(trainer: Any, stack: ExitStack) -> None:
-    trainer.sdpa_guard = None
-    mode = trainer.sdpa_guard_mode = read_choice('SWIFT_SDPA_GUARD', ['auto', 'recover', 'no_cudnn', 'off'])
-    logger.info(f'The diagnostics patch is active (SWIFT_SDPA_GUARD={mode}).')
-    if mode != 'off':
-        from .sdpa_guard import SdpaGuard  # Late, so that a torch too old for it costs only a warning.
-        guard = SdpaGuard(use_cudnn=mode != 'no_cudnn')
-        guard.on_fallback.append(never_raises(partial(_report, trainer), 'cuDNN attention failed and was redone'))
-        add_callback(stack, trainer, on_substep_end=guard.end_batch, on_step_end=guard.end_batch)
-        trainer.sdpa_guard = stack.enter_context(guard)
+class _Recovery(Listener):
+
+    def __init__(self, run: Run, guard: 'SdpaGuard') -> None:
+        self._trainer, self._guard = run.trainer, guard
+
+    def on_micro_batch_end(self) -> None:
+        self._guard.end_batch()
+
+    def on_fallback(self, fallback: Fallback) -> None:
+        done = self._trainer.state.global_step
+        phase, step, remark = ('train', done + 1, '') if self._trainer.model.training else ('eval', done,
+                                                                                            ' (evaluation)')
+        memory = ', '.join(f'{_MEMORY_NAMES.get(name, name)} {size} MiB' for name, size in fallback['memory'].items())
+        message = (
+            f'recovered from a cuDNN attention failure in {fallback["stage"]} at step {step}{remark}: query shape '
+            f'{fallback["shape"]}, mask {fallback["mask"] or "none"}, device memory: {memory or "not available"}. '
+            f'This rank now uses the {fallback["kernel"]} kernel and stays off cuDNN; no batch was skipped. '
+            f'Next time, {_WAY_OUT}. cuDNN said: {fallback["error"].splitlines()[0]}')
+        _report(Kind.FALLBACK, message, phase, step)
 
 
-with_sdpa_fallback = train_hook(_install)
+class _Reach(Listener):
+    """Says where attention goes past the guard. To reach it, we would have to rewrite other people's modules."""
+
+    def __init__(self, run: Run, guard: 'SdpaGuard') -> None:
+        self._trainer, self._guard = run.trainer, guard
+        self._has_looked = False
+
+    def on_step_end(self) -> None:
+        if not self._has_looked:
+            self._has_looked = True
+            if gap := self._gap():
+                logger.info(f'{gap}, out of reach of the guard. If batch shapes vary, {_WAY_OUT}.')
+
+    def _gap(self) -> Optional[str]:
+        model = self._trainer.model
+        if self._trainer.args.torch_compile:
+            return 'Compiled attention keeps the kernel it was traced with'
+        for forward in {type(module).forward for module in model.modules()}:
+            names = getattr(forward, '__globals__', {})
+            if any(value is self._guard.sdpa for value in names.values()):
+                return f'{names.get("__name__")} has its own reference to scaled_dot_product_attention'
+        if not self._guard._has_guarded and getattr(model.config, '_attn_implementation', None) == 'sdpa':
+            return 'No attention call of the first step was guarded: if the model makes any, they are'
+        return None
+
+    def on_exit(self, error: Optional[BaseException]) -> None:
+        is_cudnn = isinstance(error, RuntimeError) and re.search('|'.join(CUDNN_ATTENTION_ERRORS), str(error))
+        if is_cudnn and not self._guard.off_cudnn:
+            warn(f'the attention call that failed was out of reach of the guard. To get past it, {_WAY_OUT}.')
+
+
+def _install(run: Run, stack: ExitStack) -> List[Listener]:
+    run.guard = None  # feature: compatibility
+    if run.settings.guard == 'off':
+        return []
+    from .sdpa_guard import SdpaGuard  # Late, so that a torch too old for it costs only a warning.
+    use_cudnn = run.settings.guard != 'no_cudnn'
+    guard = run.guard = stack.enter_context(SdpaGuard(use_cudnn))
+    return [_Recovery(run, guard), _Reach(run, guard)] if use_cudnn else [_Recovery(run, guard)]
+
+
+with_sdpa_fallback = _alone(_install)  # feature: compatibility

@@ -1,11 +1,17 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: fallback
-"""Attaches a feature to a trainer for the length of one `train()` call."""
-from contextlib import ExitStack
-from functools import partial, wraps
-from typing import Any, Callable
+# feature: compatibility
+"""One decorator for each feature, and the attributes that these leave on a trainer, for programs that use them.
 
-from .messages import warn
+The patch itself uses `_features.with_diagnostics`, and reads none of these attributes.
+"""
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any, Callable, List
+
+from ._events import Listener
+from ._run import Run, starting
+from ._settings import Settings
 
 
 def train_hook(install: Callable[[Any, ExitStack], None], required: bool = False) -> Callable:
@@ -16,13 +22,8 @@ def train_hook(install: Callable[[Any, ExitStack], None], required: bool = False
         @wraps(train)
         def hooked_train(trainer: Any, *args: Any, **kwargs: Any) -> Any:
             with ExitStack() as stack:
-                try:
-                    install(trainer, stack)
-                except Exception as error:
-                    if required:
-                        raise
-                    stack.close()
-                    warn(f'{install.__module__} could not start; training goes on without it ({error!r})')
+                with starting(install.__module__, stack, required) as own_stack:
+                    install(trainer, own_stack)
                 return train(trainer, *args, **kwargs)
 
         return hooked_train
@@ -32,10 +33,8 @@ def train_hook(install: Callable[[Any, ExitStack], None], required: bool = False
 
 def wrap_method(stack: ExitStack, owner: Any, name: str, around: Callable) -> None:
     """Sends calls of one object's method to `around(method, *args, **kwargs)` until the stack closes."""
-    method = getattr(owner, name)
-    restore = partial(setattr, owner, name, method) if name in vars(owner) else partial(vars(owner).pop, name, None)
-    setattr(owner, name, wraps(method)(partial(around, method)))
-    stack.callback(restore)
+    from ._wiring import wrap
+    wrap(stack, owner, name, around)
 
 
 def add_callback(stack: ExitStack, trainer: Any, **events: Callable[[], None]) -> None:
@@ -46,3 +45,22 @@ def add_callback(stack: ExitStack, trainer: Any, **events: Callable[[], None]) -
         setattr(callback, event, lambda *args, function=function, **kwargs: function())
     trainer.add_callback(callback)
     stack.callback(trainer.pop_callback, callback)
+
+
+def _publish(run: Run) -> None:
+    trainer = run.trainer
+    trainer.sdpa_guard, trainer.sdpa_guard_mode, trainer.step_tracker = run.guard, run.settings.guard, run.tracker
+
+
+def _alone(install: Callable[[Run, ExitStack], List[Listener]], required: bool = False) -> Callable:
+    """The decorator of one feature. It finds the parts that other features made where they have published them."""
+
+    @wraps(install)
+    def install_alone(trainer: Any, stack: ExitStack) -> None:
+        from ._wiring import connect
+        run = Run(trainer, Settings(), vars(trainer).get('sdpa_guard'), vars(trainer).get('step_tracker'))
+        listeners = install(run, stack) if run.settings.enabled else []
+        _publish(run)
+        connect(run, listeners, stack)
+
+    return train_hook(install_alone, required)

@@ -1,86 +1,83 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: incidents
 """Says where this rank was when it raised, crashed, stalled or met a loss that is not finite. Uses no collective."""
-import faulthandler
-import math
 import os
 import shlex
 import signal
 import torch
 import traceback
-from contextlib import ExitStack, suppress
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from contextlib import ExitStack
+from typing import Any, Callable, Dict, List, Optional
 
-from .hooks import add_callback, train_hook, wrap_method
-from .messages import never_raises, warn
+from ._events import Listener
+from ._loss_watch import Losses
+from ._places import describe_place
+from ._run import Run
+from ._schema import STACKS_FILE, STACKS_START, CpuFallback, Kind, Raised, Unwatched
+from ._signals import let_signals_through, tolerating
+from ._stack_dumps import StackDump, dump_on_crash, dump_on_signal
+from ._tracker import Tracker
+from .hooks import _alone
+from .messages import _report, never_raises
 from .stall import StallWatch
-from .step_tracker import StepTracker
+
+_MOST_FRAMES, _LONGEST_MESSAGE = 40, 2000  # Enough to tell the cause, without a whole batch that the error may quote.
 
 
-def _place(phase: str, step: Optional[int], batch: Dict[str, Any]) -> str:
-    place = f'in {phase}' if step is None else f'at step {step} ({phase})'
-    if batch:
-        place += f', micro-batch {batch["micro"]}'
-    if 'lengths' in batch:
-        place += f', lengths {sorted(batch["lengths"], reverse=True)[:16]} of {len(batch["lengths"])} sequences'
-    return place
+class _Errors(Listener):
+
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+
+    def on_exit(self, error: Optional[BaseException]) -> None:
+        if error is None:
+            return
+        tracker, name = self._tracker, type(error).__name__
+        position, micro = tracker.position(), tracker.batch.get('micro')
+        frames = traceback.extract_tb(error.__traceback__)[-_MOST_FRAMES:]
+        record = Raised(
+            **position,
+            stage=tracker.stage,
+            micro=micro,
+            type=name,
+            message=str(error)[:_LONGEST_MESSAGE],
+            frames=[f'{frame.filename}:{frame.name}: {frame.line}' for frame in frames])
+        tracker.records.write(Kind.EXCEPTION, **record)
+        message = f'training stopped {describe_place(batch=tracker.batch, **position)}, by {name}.'
+        if tracker.records.path:
+            command = f'swift-doctor explain {shlex.quote(tracker.trainer.args.output_dir)}'
+            message += (f'\n  Every batch of this rank is listed in {tracker.records.path}'
+                        f'\n  If you have swift-doctor, run: {command}')
+        _report(Kind.EXCEPTION, message, micro=micro, **position)
 
 
-def _report_exception(tracker: StepTracker, kind: Any, error: Optional[BaseException], trace: Any) -> None:
-    if error is None:
-        return
-    position, records = tracker.position(), tracker.records
-    frames = [f'{frame.filename}:{frame.name}: {frame.line}' for frame in traceback.extract_tb(trace)[-40:]]
-    details = {'type': kind.__name__, 'message': str(error)[:2000], 'frames': frames}
-    records.write('exception', **position, stage=tracker.stage, micro=tracker.batch.get('micro'), **details)
-    message = f'training stopped {_place(batch=tracker.batch, **position)}, by {kind.__name__}.'
-    if records.path:
-        message += (
-            f'\n  Every batch of this rank is listed in {records.path}'
-            f'\n  If you have swift-doctor, run: swift-doctor explain {shlex.quote(tracker.trainer.args.output_dir)}')
-    warn(message)
-
-
-def _keep_last_stacks(records_path: str, stack: ExitStack) -> None:
+class _LastStacks(Listener):
     """A segfault or a SIGTERM leaves a stack, and then takes its usual course. A SIGKILL is known by leaving none."""
-    with open(records_path[:-len('jsonl')] + 'stacks', 'ab', buffering=0) as file:
-        file.write(b'== start\n')
-        descriptor = os.dup(file.fileno())
-    stack.callback(os.close, descriptor)
-    if faulthandler.is_enabled():
-        stack.callback(faulthandler.enable, 2)
-    stack.callback(faulthandler.disable)
-    faulthandler.enable(descriptor, all_threads=False)
-    if hasattr(faulthandler, 'register'):
-        faulthandler.register(signal.SIGTERM, descriptor, all_threads=False, chain=True)
-        stack.callback(faulthandler.unregister, signal.SIGTERM)
 
+    def __init__(self, tracker: Tracker, folder: str, stack: ExitStack) -> None:
+        self._records = tracker.records
+        self._dumps: Dict[str, Optional[StackDump]] = {'SIGSEGV': None, 'SIGTERM': None}
+        self._unwatched: List[str] = []
+        path = os.path.join(folder, STACKS_FILE.format(rank=tracker.trainer.args.process_index))
+        # The records share this disk, and warn if it is full.
+        with tolerating(OSError), open(path, 'ab', buffering=0) as file:
+            file.write(STACKS_START.encode())
+            self._dumps['SIGSEGV'] = dump_on_crash(file.fileno(), stack)
+            self._dumps['SIGTERM'] = dump_on_signal(signal.SIGTERM, file.fileno(), stack, all_threads=False)
+        self._note_unwatched()
 
-class LossWatch:
-    """Reads a loss only where the loop waits for the device anyway: in its NaN filter, or else at the next log."""
+    def on_fetch_begin(self) -> None:
+        self._note_unwatched()
 
-    def __init__(self, tracker: StepTracker) -> None:
-        self._tracker, self._count = tracker, 0
-        self._unread: List[Tuple[Dict[str, Any], Any]] = []
-        self.check = never_raises(self._check, 'a loss could not be checked')
+    def on_micro_batch_begin(self, inputs: object) -> None:
+        self._note_unwatched()
 
-    def training_step(self, method: Callable, *args: Any, **kwargs: Any) -> Any:
-        loss = method(*args, **kwargs)
-        self._unread.append((self._tracker.batch, loss))
-        if self._tracker.trainer.args.logging_nan_inf_filter or len(self._unread) >= 4096:  # The latter: no logs.
-            self.check()
-        return loss
-
-    def _check(self) -> None:
-        unread, self._unread = self._unread, []
-        for batch, loss in unread:
-            value = float(loss)
-            if not math.isfinite(value):
-                self._count += 1
-                self._tracker.records.write('nonfinite', step=batch['step'], micro=batch['micro'], loss=str(value))
-                if self._count <= 3 or self._count % 100 == 0:
-                    warn(f'the loss is {value} {_place("train", batch["step"], batch)} ({self._count} so far). '
-                         'Look for rows whose labels were all truncated, and prefer bfloat16 to float16.')
+    def _note_unwatched(self) -> None:
+        """Again and again, since the user's callbacks may take a signal over at any time."""
+        unwatched = [name for name, dump in self._dumps.items() if dump is None or not dump.is_in_place()]
+        if unwatched != self._unwatched:
+            self._unwatched = unwatched
+            self._records.write(Kind.UNWATCHED, **Unwatched(signals=unwatched))
 
 
 def _why_no_gpu() -> str:
@@ -91,27 +88,37 @@ def _why_no_gpu() -> str:
     try:
         torch.cuda.init()
     except (RuntimeError, AssertionError) as error:
+        let_signals_through(error)
         return str(error).splitlines()[0]
     return 'the trainer chose no GPU although CUDA works'
 
 
-def _install(trainer: Any, stack: ExitStack) -> None:
-    tracker = trainer.step_tracker
+def _report_cpu_fallback(tracker: Tracker) -> None:
+    reason = _why_no_gpu()
+    tracker.records.write(Kind.CPU_FALLBACK, **CpuFallback(reason=reason))
+    _report(Kind.CPU_FALLBACK,
+            f'training on the CPU, which can look like a hang: {reason}. Pass --use_cpu true if that is meant.')
+
+
+def _install(run: Run, stack: ExitStack) -> List[Listener]:
+    tracker, args = run.tracker, run.trainer.args
     if tracker is None:
-        return
-    stack.push(never_raises(lambda *exc_info: _report_exception(tracker, *exc_info), 'the error was not recorded'))
-    if trainer.args.device.type == 'cpu' and not trainer.args.use_cpu:
-        reason = _why_no_gpu()
-        tracker.records.write('cpu_fallback', reason=reason)
-        warn(f'training on the CPU, which can look like a hang: {reason}. Pass --use_cpu true if that is meant.')
+        return []
+    if args.device.type == 'cpu' and not args.use_cpu:
+        _report_cpu_fallback(tracker)
+    listeners = [Losses(tracker), _Errors(tracker)]
     if tracker.records.path:
-        with suppress(OSError):  # The records share this disk, and warn of it.
-            _keep_last_stacks(tracker.records.path, stack)
-    losses = LossWatch(tracker)
-    wrap_method(stack, trainer, 'training_step', losses.training_step)
-    stack.callback(losses.check)
-    add_callback(stack, trainer, on_log=losses.check, on_prediction_step=lambda: tracker.enter(tracker.stage))
-    never_raises(StallWatch(tracker).start, 'stalls are not watched')(stack)
+        listeners.append(_LastStacks(tracker, os.path.dirname(tracker.records.path), stack))
+    never_raises(StallWatch(tracker, run.settings).start, 'stalls are not watched')(stack)
+    return listeners
 
 
-with_incident_reports = train_hook(_install)
+class LossWatch(Losses):  # feature: compatibility
+
+    def training_step(self, method: Callable, *args: Any, **kwargs: Any) -> Any:
+        loss = method(*args, **kwargs)
+        self.on_backward_end(loss)
+        return loss
+
+
+with_incident_reports = _alone(_install)  # feature: compatibility

@@ -9,6 +9,7 @@ from collections import Counter
 from torch.torch_version import TorchVersion
 from typing import TYPE_CHECKING, Callable, Hashable, Set
 
+from ._schema import UNPROVEN_IN_TRAINING
 from .messages import logger
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 MAX_SHAPES = 16
 # The first shapes are let through unproven, so that a run with a fixed shape has cuDNN from its first call.
-UNPROVEN_IN_TRAINING, UNPROVEN_IN_EVALUATION = 4, 2
+UNPROVEN_IN_EVALUATION = 2
 # A later shape must come in RECURRENCES micro-batches of one WINDOW.
 RECURRENCES, WINDOW = 4, 32
 
@@ -45,8 +46,8 @@ class PlanBudget:
             return False
         if call.too_long_for_efficient:  # Only math would be left, and it cannot fit.
             return True
-        shape = (query.shape, key.shape, value.shape, query.dtype, mask is not None
-                 and mask.shape, options['is_causal'])
+        mask_shape = None if mask is None else mask.shape
+        shape = (query.shape, key.shape, value.shape, query.dtype, mask_shape, options['is_causal'])
         if shape in self.admitted:
             return True
         training = self._is_training()
@@ -81,3 +82,21 @@ class PlanBudget:
         else:
             logger.info(f'Attention has few shapes ({len(self.admitted)} in {self._batches} micro-batches), so their '
                         f'plans pay off: cuDNN stays available to them (to {MAX_SHAPES} shapes at most).')
+
+
+class _FixedBudget(PlanBudget):
+    """Admits the first shapes and no others, so that a shape keeps its kernel for the whole run.
+
+    Kernels round differently. GRPO and its like divide by probabilities from an earlier pass over the same batch, and
+    would take that difference for a change of the policy.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(is_training=lambda: True)
+
+    def end_batch(self) -> None:
+        self._refused.clear()
+
+    def announce(self) -> None:
+        if self.admitted:
+            logger.info(f'cuDNN attention was available to the first {len(self.admitted)} shape(s) alone.')

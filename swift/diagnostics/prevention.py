@@ -3,44 +3,66 @@
 """What SWIFT_SDPA_GUARD=auto adds to recovery: few cuDNN plans, and no mask where none is needed."""
 from contextlib import ExitStack
 from importlib.util import find_spec
-from typing import Any, Callable
+from typing import List, Optional, Set
 
+from ._events import Inputs, Listener
+from ._proven import is_proven_trainer, why_unproven
+from ._run import Run
 from .causal_mask import exact_model_types, without_redundant_masks
-from .hooks import add_callback, train_hook, wrap_method
+from .hooks import _alone
 from .messages import logger
-from .plan_budget import PlanBudget
+from .plan_budget import PlanBudget, _FixedBudget
 
 
-def _loss_ignores_padding(trainer: Any) -> bool:
-    template = trainer.template
-    if template.sequence_parallel_size > 1 or template.is_encoder_decoder or trainer.compute_loss_func is not None:
-        return False
-    if template.task_type == 'seq_cls':  # The head finds the last real token by this id.
-        pad_token_id = getattr(trainer.model.config, 'pad_token_id', None)
-        return pad_token_id == template.tokenizer.pad_token_id and not trainer.model_meta.is_multimodal
-    return template.task_type == 'causal_lm'
+class _FewPlans(Listener):
+
+    def __init__(self, budget: PlanBudget) -> None:
+        self._budget = budget
+
+    def on_micro_batch_end(self) -> None:
+        self._budget.end_batch()
+
+    def on_train_end(self) -> None:
+        self._budget.announce()
 
 
-def _install(trainer: Any, stack: ExitStack) -> None:
-    if trainer.sdpa_guard is None or trainer.sdpa_guard_mode != 'auto':
-        return
-    if trainer.args.torch_compile:
-        logger.warning('Compiled attention keeps the kernel it was traced with, out of reach of the guard. '
-                       'If batch shapes vary, set SWIFT_SDPA_GUARD=no_cudnn.')
-        return
+class _NoMask(Listener):
+    """In training alone: evaluation hands the outputs at all positions to metrics that may be anybody's."""
+
+    def __init__(self, run: Run) -> None:
+        self._trainer = run.trainer
+        self._model_types: Optional[Set[str]] = None  # those that go without a mask, once that is decided
+
+    def on_loss_begin(self, inputs: Inputs, until_done: ExitStack) -> None:
+        if not self._trainer.model.training:
+            return
+        if self._model_types is None:
+            self._model_types = set()  # It stays so if the decision fails.
+            self._model_types = self._decide(inputs)
+        if self._model_types:
+            until_done.enter_context(without_redundant_masks(self._model_types))
+
+    def _decide(self, inputs: Inputs) -> Set[str]:
+        model_types = exact_model_types(self._trainer.model)
+        if not model_types or not find_spec('transformers.masking_utils'):
+            return set()
+        if obstacle := why_unproven(self._trainer, inputs):
+            logger.info(f'The attention mask stays: training without it has not been tested with {obstacle}.')
+            return set()
+        return model_types
+
+
+def _install(run: Run, stack: ExitStack) -> List[Listener]:
+    trainer = run.trainer
+    if run.guard is None or run.settings.guard != 'auto' or trainer.args.torch_compile:
+        return []
+    if not is_proven_trainer(trainer):
+        budget: PlanBudget = _FixedBudget()
+        run.guard.allows_cudnn = budget.allows
+        return [_FewPlans(budget)]
     budget = PlanBudget(lambda: trainer.model.training)
-    add_callback(
-        stack, trainer, on_substep_end=budget.end_batch, on_step_end=budget.end_batch, on_train_end=budget.announce)
-    trainer.sdpa_guard.allows_cudnn = budget.allows
-
-    model_types = exact_model_types(trainer.model)
-
-    def compute_loss(method: Callable, *args: Any, **kwargs: Any) -> Any:
-        with without_redundant_masks(model_types):
-            return method(*args, **kwargs)
-
-    if model_types and _loss_ignores_padding(trainer) and find_spec('transformers.masking_utils'):
-        wrap_method(stack, trainer, 'compute_loss', compute_loss)
+    run.guard.allows_cudnn = budget.allows
+    return [_FewPlans(budget), _NoMask(run)]
 
 
-with_sdpa_prevention = train_hook(_install)
+with_sdpa_prevention = _alone(_install)  # feature: compatibility

@@ -1,15 +1,15 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: statistics
 """Appends one rank's records to OUTPUT_DIR/diagnostics/rank<N>.jsonl."""
-import json
 import os
 import time
-from contextlib import suppress
-from typing import Any, BinaryIO, Optional
+from typing import BinaryIO, Optional
 
+from ._schema import RECORD_FILE, RECORD_FOLDER, RECORD_FORMAT, record_line
+from ._signals import let_signals_through, tolerating
 from .messages import warn
 
-FORMAT = 1
+FORMAT = RECORD_FORMAT  # feature: compatibility
 
 
 class RecordWriter:
@@ -20,7 +20,7 @@ class RecordWriter:
         self._file: Optional[BinaryIO] = None
 
     def open(self, output_dir: str, rank: int) -> None:
-        path = os.path.join(output_dir, 'diagnostics', f'rank{rank}.jsonl')
+        path = os.path.join(output_dir, RECORD_FOLDER, RECORD_FILE.format(rank=rank))
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             self.path, self._file = path, open(path, 'ab', buffering=0)
@@ -29,21 +29,21 @@ class RecordWriter:
         except OSError as error:
             self._give_up(path, error)
 
-    def write(self, kind: str, **fields: Any) -> None:
+    def write(self, kind: str, **fields: object) -> None:
         if self._file is None:
             return
-        line = json.dumps({'kind': kind, 'time': round(time.time(), 3), **fields}, separators=(',', ':'), default=str)
         try:
-            self._file.write(line.encode() + b'\n')
+            self._file.write(record_line(kind, time.time(), fields))
         except OSError as error:
             self._give_up(self.path, error)
 
     def close(self) -> None:
         file, self._file, self.path = self._file, None, None
         if file is not None:
-            with suppress(OSError):
+            with tolerating(OSError):
                 file.close()
 
     def _give_up(self, path: Optional[str], error: OSError) -> None:
+        let_signals_through(error)
         self.close()
         warn(f'cannot write {path}; training goes on without these records ({error})')

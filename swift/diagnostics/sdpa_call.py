@@ -6,11 +6,15 @@ import torch
 import warnings
 from torch.backends import cuda
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple, TypeVar
 
-# Execution up to torch 2.9, in 2.10-2.13 and from 2.14; plan building; the checks around both (cudnn/MHA.cpp).
-_CUDNN_ERROR = re.compile(r'mha_graph(->|\.)|cuDNN (SDPA|attention|Frontend error|error)|cudnn[/\\]MHA\.cpp', re.I)
+from ._schema import CUDNN_ATTENTION_ERRORS, CUDNN_ERROR
+from ._signals import let_signals_through
+
+_Result = TypeVar('_Result')
+_CUDNN_ERROR = re.compile('|'.join([*CUDNN_ATTENTION_ERRORS, CUDNN_ERROR]), re.I)
 _KERNEL_REFUSED = re.compile('No available kernel|No viable backend')
+_LONGEST_MASKED_ROW = 65536  # Beyond it, the memory-efficient kernel is silently wrong (pytorch issue 187227).
 
 
 def is_cudnn_error(error: BaseException) -> bool:
@@ -25,16 +29,19 @@ class SdpaCall(NamedTuple):
     options: Dict[str, Any]
 
     @property
+    def _tensors(self) -> Tuple[Any, ...]:
+        return self.query, self.key, self.value, self.mask
+
+    @property
     def too_long_for_efficient(self) -> bool:
-        """The memory-efficient kernel is silently wrong here (pytorch issue 187227)."""
-        return self.mask is not None and max(self.query.shape[-2], self.key.shape[-2]) > 65536
+        return self.mask is not None and max(self.query.shape[-2], self.key.shape[-2]) > _LONGEST_MASKED_ROW
 
     def portable(self) -> 'SdpaCall':
         """The same call, in a form that any kernel can redo later, outside autocast."""
         call, device = self, self.query.device.type
         if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
             cast, dtype = (torch.float32, torch.float16, torch.bfloat16), torch.get_autocast_dtype(device)
-            tensors: Any = [t.to(dtype) if t is not None and t.dtype in cast else t for t in self[:4]]
+            tensors = [t.to(dtype) if t is not None and t.dtype in cast else t for t in self._tensors]
             call = SdpaCall._make((*tensors, self.options))
         if call.options.get('enable_gqa') and not call.flash_takes_groups():
             # The memory-efficient kernel refuses grouped queries before torch 2.14, which would leave only math.
@@ -43,14 +50,25 @@ class SdpaCall(NamedTuple):
         return call
 
     def flash_takes_groups(self) -> bool:
-        settings = self.options['dropout_p'], self.options['is_causal'], True
-        return not self.query.is_cuda or cuda.can_use_flash_attention(cuda.SDPAParams(*self[:4], *settings))
+        if not self.query.is_cuda:
+            return True
+        enable_gqa = True
+        arguments: Any = [*self._tensors, self.options['dropout_p'], self.options['is_causal'], enable_gqa]
+        return cuda.can_use_flash_attention(cuda.SDPAParams(*arguments))
 
     def other_kernels(self) -> Dict[str, SDPBackend]:
         efficient = {} if self.too_long_for_efficient else {'memory-efficient': SDPBackend.EFFICIENT_ATTENTION}
         return {'flash': SDPBackend.FLASH_ATTENTION, **efficient, 'math': SDPBackend.MATH}
 
-    def without_cudnn(self, work: Callable[[], Any]) -> Any:
+    def _with_cudnn(self, work: Callable[[], _Result]) -> _Result:
+        """As the user's switches have it, but never on a kernel that is known to be wrong."""
+        if not self.too_long_for_efficient:
+            return work()
+        cudnn = [SDPBackend.CUDNN_ATTENTION] if cuda.cudnn_sdp_enabled() else []
+        with sdpa_kernel([*cudnn, *self.other_kernels().values()]):
+            return work()
+
+    def without_cudnn(self, work: Callable[[], _Result]) -> _Result:
         """Checked at each call, because a model's own `sdpa_kernel` block can turn cuDNN back on."""
         if self.too_long_for_efficient or not cuda.math_sdp_enabled():
             with sdpa_kernel(list(self.other_kernels().values())):
@@ -62,7 +80,7 @@ class SdpaCall(NamedTuple):
         finally:
             cuda.enable_cudnn_sdp(was_enabled)
 
-    def on_next_kernel(self, work: Callable[[], Any]) -> Tuple[str, Any]:
+    def on_next_kernel(self, work: Callable[[], _Result]) -> Tuple[str, _Result]:
         """Runs `work` on the first other kernel that accepts it, and names that kernel."""
         for name, kernel in self.other_kernels().items():
             try:
@@ -70,6 +88,7 @@ class SdpaCall(NamedTuple):
                     warnings.simplefilter('ignore')  # torch lists its reasons for each refusal.
                     return name, work()
             except RuntimeError as error:
+                let_signals_through(error)
                 if not _KERNEL_REFUSED.search(str(error)):
                     raise RuntimeError(f'the {name} kernel could not take over: {error}') from error
         raise RuntimeError('no other kernel accepts the call')

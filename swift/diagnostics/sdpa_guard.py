@@ -3,12 +3,18 @@
 """Redoes an attention call on another kernel when cuDNN fails in it. Needs torch alone."""
 import torch
 import torch.nn.functional as F
+from contextlib import ExitStack, contextmanager, nullcontext
 from torch.backends import cuda
-from typing import Any, Callable, Dict, List
+from torch.overrides import has_torch_function
+from typing import Any, Callable, Iterator, List, TypeVar
 
+from ._schema import Fallback
+from ._signals import let_signals_through
 from .device import device_memory, revive
 from .sdpa_autograd import RedoableSdpa, in_backward
 from .sdpa_call import SdpaCall, is_cudnn_error
+
+_Result = TypeVar('_Result')
 
 
 class SdpaGuard:
@@ -17,32 +23,30 @@ class SdpaGuard:
     def __init__(self, use_cudnn: bool = True) -> None:
         self.off_cudnn = self._settled = not use_cudnn
         self.allows_cudnn: Callable[[SdpaCall], bool] = lambda call: True
-        self.on_fallback: List[Callable[[Dict[str, Any]], None]] = []
+        self.on_fallback: List[Callable[[Fallback], object]] = []
+        self._has_guarded = False
 
     def __enter__(self) -> 'SdpaGuard':
 
-        def scaled_dot_product_attention(query: Any,
-                                         key: Any,
-                                         value: Any,
-                                         attn_mask: Any = None,
-                                         dropout_p: float = 0.,
-                                         is_causal: bool = False,
-                                         **options: Any) -> Any:
-            options.update(dropout_p=dropout_p, is_causal=is_causal)
-            if torch.compiler.is_compiling() or not self._active or not _is_ordinary(query, attn_mask):
-                return self.sdpa(query, key, value, attn_mask, **options)
-            return self._attend(SdpaCall(query, key, value, attn_mask, options).portable())
+        def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or not self._active:
+                return self.sdpa(*args, **kwargs)
+            call = _bind(*args, **kwargs)
+            with self._out_of_sight() if has_torch_function(call._tensors) else nullcontext():
+                return self._attend(call.portable()) if _is_ordinary(call) else self.sdpa(*args, **kwargs)
 
-        self.sdpa, self._wrapper = F.scaled_dot_product_attention, scaled_dot_product_attention
+        self.sdpa: Callable[..., torch.Tensor] = F.scaled_dot_product_attention
+        self._wrapper, self._stack = scaled_dot_product_attention, ExitStack()
+        self._stack.enter_context(_causal_bias_accepting(self.sdpa, self._wrapper))
         self._active, self._cudnn_was_enabled = True, cuda.cudnn_sdp_enabled()
-        setattr(F, 'scaled_dot_product_attention', self._wrapper)
+        _swap(self.sdpa, self._wrapper)
         self.end_batch()
         return self
 
-    def __exit__(self, *exc_info: Any) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self._active = False  # Whoever wrapped the wrapper in the meantime keeps calling it.
-        if F.scaled_dot_product_attention is self._wrapper:
-            F.scaled_dot_product_attention = self.sdpa
+        _swap(self._wrapper, self.sdpa)
+        self._stack.close()
         if self.off_cudnn:
             cuda.enable_cudnn_sdp(self._cudnn_was_enabled)
 
@@ -52,38 +56,94 @@ class SdpaGuard:
             self._settled = True
             cuda.enable_cudnn_sdp(False)
 
+    @contextmanager
+    def _out_of_sight(self) -> Iterator[None]:
+        """A `__torch_function__` knows attention by `func is F.scaled_dot_product_attention`."""
+        was_ours = _swap(self._wrapper, self.sdpa)
+        try:
+            yield
+        finally:
+            if was_ours:
+                _swap(self.sdpa, self._wrapper)
+
     def _attend(self, call: SdpaCall) -> torch.Tensor:
+        self._has_guarded = True
+
+        def attend() -> torch.Tensor:
+            return self.sdpa(*call._tensors, **call.options)
+
         # No other kernel could redo cuDNN's dropout mask in backward, so dropout never goes there.
         if self._settled or call.options['dropout_p'] or not self.allows_cudnn(call):
-            return call.without_cudnn(lambda: self.sdpa(*call[:4], **call.options))
-        if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in call[:4]):
-            return RedoableSdpa.apply(self, call.options, *call[:4])
-        return self.run(call, 'recompute' if in_backward() else 'forward', lambda: self.sdpa(*call[:4], **call.options))
+            return call.without_cudnn(attend)
+        if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in call._tensors):
+            return RedoableSdpa.apply(self, call.options, *call._tensors)
+        return self.run(call, 'recompute' if in_backward() else 'forward', attend)
 
-    def run(self, call: SdpaCall, stage: str, work: Callable[[], Any]) -> Any:
+    def run(self, call: SdpaCall, stage: str, work: Callable[[], _Result]) -> _Result:
         """Runs `work`, and once more on another kernel if cuDNN fails in it."""
         if self.off_cudnn:
             return call.without_cudnn(work)
         try:
-            return work()
+            return call._with_cudnn(work)
         except RuntimeError as error:
+            let_signals_through(error)
             if not is_cudnn_error(error):
                 raise
-            self.off_cudnn, memory = True, device_memory(call.query.device)
-            try:
-                if not revive(call.query.device):
-                    raise RuntimeError('the CUDA context is dead, so only a restart can help')
-                kernel, result = call.on_next_kernel(work)
-            except RuntimeError as reason:
-                raise RuntimeError(f'cuDNN attention failed and {reason}. The first error: {error}') from error
-            event: Dict[str, Any] = {'stage': stage, 'kernel': kernel, 'error': str(error), 'memory': memory}
-        event.update(shape=list(call.query.shape), mask=None if call.mask is None else list(call.mask.shape))
+            return self._redo(call, stage, work, error)
+
+    def _redo(self, call: SdpaCall, stage: str, work: Callable[[], _Result], error: RuntimeError) -> _Result:
+        self.off_cudnn, memory = True, device_memory(call.query.device)
+        try:
+            if not revive(call.query.device):
+                raise RuntimeError('the CUDA context is dead, so only a restart can help')
+            kernel, result = call.on_next_kernel(work)
+        except RuntimeError as reason:
+            let_signals_through(reason)
+            raise RuntimeError(f'cuDNN attention failed and {reason}. The first error: {error}') from error
+        mask = None if call.mask is None else list(call.mask.shape)
+        fallback = Fallback(
+            stage=stage, kernel=kernel, error=str(error), memory=memory, shape=list(call.query.shape), mask=mask)
         for listener in self.on_fallback:
-            listener(event)
+            listener(fallback)
         return result
 
 
-def _is_ordinary(query: Any, mask: Any) -> bool:
+def _bind(query: Any,
+          key: Any,
+          value: Any,
+          attn_mask: Any = None,
+          dropout_p: float = 0.,
+          is_causal: bool = False,
+          **options: Any) -> SdpaCall:
+    return SdpaCall(query, key, value, attn_mask, {**options, 'dropout_p': dropout_p, 'is_causal': is_causal})
+
+
+def _is_ordinary(call: SdpaCall) -> bool:
     """Tensor subclasses, nested tensors and functorch transforms have their own ways through autograd."""
-    plain = type(query) is torch.Tensor and not query.is_nested and (mask is None or type(mask) is torch.Tensor)
-    return plain and not torch._C._are_functorch_transforms_active()
+    plain = all(t is None or type(t) in (torch.Tensor, torch.nn.Parameter) for t in call._tensors)
+    return plain and not call.query.is_nested and not torch._C._are_functorch_transforms_active()
+
+
+def _swap(old: Callable, new: Callable) -> bool:
+    """Only if `old` is still there: others wrap this function too."""
+    if F.scaled_dot_product_attention is not old:
+        return False
+    setattr(F, 'scaled_dot_product_attention', new)
+    return True
+
+
+@contextmanager
+def _causal_bias_accepting(sdpa: Callable, wrapper: Callable) -> Iterator[None]:
+    """Called through a reference from before the guard, attention would take a `CausalBias` for a tensor of numbers."""
+    from torch.nn.attention.bias import CausalBias
+    original = vars(CausalBias)['__torch_function__']
+
+    def torch_function(cls: type, func: Callable, *args: Any, **kwargs: Any) -> Any:
+        is_hidden = func is sdpa and F.scaled_dot_product_attention is wrapper
+        return original.__func__(cls, wrapper if is_hidden else func, *args, **kwargs)
+
+    setattr(CausalBias, '__torch_function__', classmethod(torch_function))
+    try:
+        yield
+    finally:
+        setattr(CausalBias, '__torch_function__', original)

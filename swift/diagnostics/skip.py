@@ -1,109 +1,198 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: incidents
-"""Leaves out the rows in the file SWIFT_SKIP_ROWS, while every other row comes at the step it would have.
-
-The file is `{"format": 1, "rows": [{"hashes": [...]}]}`, with a row's hashes as diagnostics/rank<N>.jsonl gives them.
-"""
-import copy
-import json
-import os
-import re
+"""Leaves out the rows in the file SWIFT_SKIP_ROWS, while every other row comes at the step it would have."""
 import torch
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Callable, Dict, Iterator, List, Set, Tuple
+from typing import Any, Callable, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
-from .batches import row_sequences, sequence_hash
-from .hooks import train_hook, wrap_method
+from ._events import Collate, Events, Inputs, LabelCount, Listener
+from ._row_contents import collates_rows
+from ._row_ids import Row, content_hash, media_keys, token_hashes, unpacked
+from ._run import Run
+from ._schema import Kind, RowId, Skip, parse_skip_file, skipped_rows
+from ._signals import let_signals_through
+from ._stand_ins import StandIns
+from ._wiring import Methods, wrap
+from .hooks import _alone
 from .messages import logger, warn
+from .records import RecordWriter
+
+_KEY = 'skipped_rows'
+_NO_LABEL = -100
 
 
-def read_skip_file(path: str) -> Set[Tuple[str, ...]]:
+def _read(path: str) -> Set[RowId]:
     try:
         with open(path, 'rb') as file:
-            content = json.load(file)
-        if content['format'] != 1:
-            raise ValueError(f'it has format {content["format"]!r}, and this release reads format 1')
-        rows = {tuple(row['hashes']) for row in content['rows']}
-        if not all(row and all(re.fullmatch('[0-9a-f]{16}', value) for value in row) for row in rows):
-            raise ValueError('each row needs "hashes", a list of 16 hexadecimal digits each')
-        return rows
-    except (OSError, ValueError, KeyError, TypeError) as error:
+            return set(skipped_rows(parse_skip_file(file.read())))
+    except (OSError, ValueError) as error:
+        let_signals_through(error)
         raise ValueError(f'SWIFT_SKIP_ROWS={path} is not a usable skip file: {type(error).__name__}: {error}') from None
 
 
-def _collate_without(skipped: Set[Tuple[str, ...]], template: Any, collate: Callable, rows: List[Any]) -> Any:
-    """Runs in the loader's workers. A batch left empty gets a stand-in row, because every rank must make the step."""
-    rows = sum(rows, []) if isinstance(rows[0], list) else rows  # packing
-    names = [tuple(map(sequence_hash, row_sequences(row, template.mode))) for row in rows]
-    kept = [row for row, name in zip(rows, names) if name not in skipped]
-    if len(kept) == len(rows):
-        return collate(rows)
-    stand_in: Dict[str, Any] = {'messages': [{'role': 'user', 'content': 'a'}, {'role': 'assistant', 'content': 'b'}]}
-    if template.mode == 'rlhf':
-        stand_in['rejected_response'] = 'c'
-    label = {'labels': copy.copy(rows[0]['labels'])} if template.task_type == 'seq_cls' and 'labels' in rows[0] else {}
-    batch = collate(kept or [{**template.encode(stand_in, return_length=True), **label}])
-    return {**batch, 'skipped_rows': {'rows': [name for name in names if name in skipped], 'stand_in': not kept}}
+class _Change(NamedTuple):
+    """What was done to one micro-batch."""
+    note: Skip
+    rows_before: int
+    rows_after: int
 
 
-class RowSkipper:
+class _Filter:
+    """Runs in the loader's workers, and leaves a `_Change` in each batch that it changes."""
+
+    def __init__(self, trainer: Any, rows: Iterable[RowId]) -> None:
+        self._template, self._rows = trainer.template, set(rows)
+        self._known_tokens = {row.hashes for row in self._rows}
+        self._has_peers = trainer.args.world_size > 1
+        self._stand_ins = StandIns(self._template, trainer.train_dataset, self._is_skipped)
+
+    def _is_skipped(self, row: Row) -> bool:
+        hashes = token_hashes(row, self._template.mode)
+        if hashes not in self._known_tokens:
+            return False
+        return RowId(hashes) in self._rows or RowId(hashes, content_hash(row)) in self._rows
+
+    def collate(self, collate: Collate, batch: List[Any]) -> Inputs:
+        rows = unpacked(batch)
+        verdicts = list(map(self._is_skipped, rows))
+        if not any(verdicts):
+            return collate(batch)
+        kept = [row for row, is_skipped in zip(rows, verdicts) if not is_skipped]
+        dropped = [row for row, is_skipped in zip(rows, verdicts) if is_skipped]
+        note = Skip(rows=self._names(dropped), stand_in=not kept)
+        lost_media = self._media(dropped) - self._media(kept)
+        if kept and lost_media and not self._has_token_labels():
+            # Such a loss gives every row a weight, so a stand-in cannot share a micro-batch with real rows.
+            note = Skip(rows=self._names(rows), stand_in=True, companions=self._names(kept))
+            kept, lost_media = [], self._media(rows)
+        stand_ins = self._stand_ins.with_media(lost_media, rows) if lost_media else []
+        if not kept:  # Every rank must make the step.
+            stand_ins = stand_ins or [self._stand_ins.made_up(like=rows[0])]
+        elif stand_ins:
+            stand_ins = [{**row, 'labels': [_NO_LABEL] * len(row['labels'])} for row in stand_ins]
+            note['added'] = len(stand_ins)
+        change = _Change(note, len(rows), len(kept) + len(stand_ins))
+        return {**collate([*kept, *stand_ins]), _KEY: tuple(change)}  # The loader can move only plain containers.
+
+    def _names(self, rows: List[Row]) -> List[Tuple[str, ...]]:
+        return [token_hashes(row, self._template.mode) for row in rows]
+
+    def _media(self, rows: List[Row]) -> Set[str]:
+        """Those that decide the path through the model, where another rank depends on it."""
+        return set().union(*map(media_keys, rows)) if self._has_peers else set()
+
+    def _has_token_labels(self) -> bool:
+        return self._template.task_type == 'causal_lm' and self._template.mode == 'train'
+
+
+class _Skipper(Listener):
+    """Runs in the rank: reports each skip, and gives a micro-batch of stand-ins no weight."""
+    required = True
+
+    def __init__(self, trainer: Any, rows: Iterable[RowId], records: Optional[RecordWriter]) -> None:
+        self._trainer, self._filter, self._records = trainer, _Filter(trainer, rows), records
+        self._changed: List[Tuple[Inputs, _Change]] = []  # the micro-batches of this step
+        self._hidden_labels: List[Tuple[Inputs, torch.Tensor]] = []
+        self._current: Optional[_Change] = None
+        self._micro = 0
+
+    def alter_collator(self, collate: Collate) -> Collate:
+        return partial(self._filter.collate, collate)
+
+    def on_fetch_begin(self) -> None:
+        self._changed, self._micro = [], 0
+
+    def on_batch_fetched(self, inputs: Inputs) -> None:
+        self._micro += 1
+        if _KEY not in inputs:
+            return
+        change = _Change(*inputs.pop(_KEY))
+        self._changed.append((inputs, change))
+        self._report(change.note)
+        if change.note['stand_in'] and 'labels' in inputs:
+            # Hidden while the step's labels are counted, or the other rows would weigh less.
+            self._hidden_labels.append((inputs, inputs['labels']))
+            inputs['labels'] = torch.full_like(inputs['labels'], _NO_LABEL)
+
+    def _report(self, note: Skip) -> None:
+        step = self._trainer.state.global_step + 1
+        for row in note['rows']:
+            reason = 'SWIFT_SKIP_ROWS'
+            if row in note.get('companions', ()):
+                reason = 'not in SWIFT_SKIP_ROWS, but without the media of the row that is, the ranks would hang'
+            warn(f'skipped row {"+".join(row)} at step {step}, micro-batch {self._micro} ({reason})')
+        if self._records is not None:
+            note['step'], note['micro'] = step, self._micro
+            self._records.write(Kind.SKIP, **note)
+
+    def alter_label_count(self, count: LabelCount) -> LabelCount:
+        return count.clamp(min=1) if isinstance(count, torch.Tensor) else count  # The loss is divided by it.
+
+    def on_fetch_end(self) -> None:
+        while self._hidden_labels:
+            inputs, labels = self._hidden_labels.pop()
+            inputs['labels'] = labels
+
+    def on_micro_batch_begin(self, inputs: Inputs) -> None:
+        self._current = next((change for changed, change in self._changed if changed is inputs), None)
+
+    def alter_loss(self, loss: torch.Tensor) -> torch.Tensor:
+        return loss * 0 if self._current is not None and self._current.note['stand_in'] else loss
+
+    def on_backward_end(self, loss: torch.Tensor) -> None:
+        self._current = None
+
+    def gather_for_metrics(self, method: Callable[..., Any], values: Any, *args: Any, **kwargs: Any) -> Any:
+        """DPO and its like gather one value for each pair, to log their mean. Every rank must send equally many."""
+        change = self._current
+        if change is not None and isinstance(values, torch.Tensor) and values.shape == (change.rows_after, ):
+            filler = values.float().mean().to(values.dtype).expand(change.rows_before)
+            values = torch.cat([values, filler])[:change.rows_before]
+        return method(values, *args, **kwargs)
+
+
+def _install(run: Run, stack: ExitStack) -> List[Listener]:
+    trainer, path = run.trainer, run.settings.skip_file
+    if not path:
+        return []
+    rows = _read(path)
+    if not collates_rows(trainer):
+        raise ValueError(
+            f'SWIFT_SKIP_ROWS cannot work with {type(trainer).__name__} on a {trainer.template.task_type} '
+            'task: its batches are not made of dataset rows alone. Remove the rows from the dataset instead.')
+    logger.info(f'Skipping the {len(rows)} row(s) in {path} wherever they come.')
+    skipper = _Skipper(trainer, rows, run.tracker.records if run.tracker else None)
+    if trainer.template.mode == 'rlhf' and trainer.args.world_size > 1:
+        wrap(stack, trainer.accelerator, 'gather_for_metrics', skipper.gather_for_metrics)
+    return [skipper]
+
+
+def read_skip_file(path: str) -> Set[Tuple[str, ...]]:  # feature: compatibility
+    """Each row's hashes. The hash of its content follows them, where the file has one."""
+    return {row.hashes if row.content is None else (*row.hashes, row.content) for row in _read(path)}
+
+
+class RowSkipper(_Skipper):  # feature: compatibility
+    """For programs that put it around a trainer's methods themselves."""
 
     def __init__(self, trainer: Any, rows: Set[Tuple[str, ...]]) -> None:
-        self._trainer, self._rows = trainer, rows
-        self._stand_ins: Dict[int, Any] = {}  # id(batch): its labels
-        self._weightless = False
+        count = 2 if trainer.template.mode == 'rlhf' else 1
+        tracker = getattr(trainer, 'step_tracker', None)
+        super().__init__(trainer, [RowId(row[:count], *row[count:]) for row in rows], tracker and tracker.records)
+        self._methods = Methods(trainer, Events([self]))
 
     def get_train_dataloader(self, method: Callable, *args: Any, **kwargs: Any) -> Any:
-        collate = self._trainer.data_collator  # Evaluation keeps this one.
-        self._trainer.data_collator = partial(_collate_without, self._rows, self._trainer.template, collate)
-        try:
-            return method(*args, **kwargs)
-        finally:
-            self._trainer.data_collator = collate
+        return self._methods.get_train_dataloader(method, *args, **kwargs)
 
     def get_batch_samples(self, method: Callable, batches: Iterator, *args: Any, **kwargs: Any) -> Any:
-        self._stand_ins.clear()
-        samples, count = method(map(self._receive, enumerate(batches, 1)), *args, **kwargs)
-        for batch in samples:
-            if self._stand_ins.get(id(batch)) is not None:
-                batch['labels'] = self._stand_ins[id(batch)]
-        return samples, count.clamp(min=1) if torch.is_tensor(count) else count
-
-    def _receive(self, numbered: Tuple[int, Dict[str, Any]]) -> Dict[str, Any]:
-        (micro, batch), step = numbered, self._trainer.state.global_step + 1
-        if skipped := batch.pop('skipped_rows', None):
-            for row in skipped['rows']:
-                warn(f'skipped row {"+".join(row)} at step {step}, micro-batch {micro} (SWIFT_SKIP_ROWS)')
-            if self._trainer.step_tracker is not None:
-                self._trainer.step_tracker.records.write('skip', step=step, micro=micro, **skipped)
-            if skipped['stand_in']:
-                self._stand_ins[id(batch)] = batch.get('labels')
-                if 'labels' in batch:  # Hidden while the step's labels are counted, or the other rows would weigh less.
-                    batch['labels'] = torch.full_like(batch['labels'], -100)
-        return batch
+        return self._methods.get_batch_samples(method, batches, *args, **kwargs)
 
     def training_step(self, method: Callable, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        self._weightless = id(inputs) in self._stand_ins
-        return method(model, inputs, *args, **kwargs)
+        return self._methods.training_step(method, model, inputs, *args, **kwargs)
 
     def compute_loss(self, method: Callable, *args: Any, **kwargs: Any) -> Any:
-        weightless, self._weightless = self._weightless, False
-        return method(*args, **kwargs) * 0 if weightless else method(*args, **kwargs)
+        return self.alter_loss(method(*args, **kwargs))
 
 
-def _install(trainer: Any, stack: ExitStack) -> None:
-    if not (path := os.environ.get('SWIFT_SKIP_ROWS')):
-        return
-    rows, template = read_skip_file(path), trainer.template
-    if (template.task_type not in ('causal_lm', 'seq_cls') or template.mode not in ('train', 'rlhf')
-            or getattr(trainer.data_collator, 'func', None) != template.data_collator):
-        raise ValueError(f'SWIFT_SKIP_ROWS cannot work with {type(trainer).__name__} on a {template.task_type} task: '
-                         'its batches are not made of dataset rows alone. Remove the rows from the dataset instead.')
-    skipper = RowSkipper(trainer, rows)
-    for name in ('get_train_dataloader', 'get_batch_samples', 'training_step', 'compute_loss'):
-        wrap_method(stack, trainer, name, getattr(skipper, name))
-    logger.info(f'Skipping the {len(rows)} row(s) in {path} wherever they come.')
-
-
-with_row_skipping = train_hook(_install, required=True)
+with_row_skipping = _alone(_install, required=True)  # feature: compatibility

@@ -2,9 +2,11 @@
 # diagnostics: statistics
 """The `step_*` keys of the training log."""
 import torch.distributed as dist
-from typing import Any, Dict, List, Mapping, Optional
+from typing import Dict, Final, Optional
 
-_SUMMED = ('tokens', 'padded', 'sequences', 'new_shapes', 'fallbacks')
+from ._schema import LogKey, Step
+
+_SUMMED: Final = ('tokens', 'padded', 'sequences', 'new_shapes', 'fallbacks')
 
 
 class StepMetric:
@@ -17,7 +19,7 @@ class StepMetric:
     def reset(self) -> None:
         self._window: Dict[str, float] = dict.fromkeys((*_SUMMED, 'len_max', 'steps', 'seconds'), 0)
 
-    def update(self, step: Mapping[str, Any]) -> None:
+    def update(self, step: Step) -> None:
         window = self._window
         for name in _SUMMED:
             window[name] += step[name]
@@ -26,7 +28,7 @@ class StepMetric:
         window['seconds'] += step['data_s'] + step['sync_s'] + step['compute_s']
 
     def compute(self) -> Dict[str, Optional[float]]:
-        windows: List[Any] = [self._window]
+        windows = [self._window]
         if dist.is_initialized():
             windows *= dist.get_world_size()
             dist.all_gather_object(windows, self._window)
@@ -34,20 +36,18 @@ class StepMetric:
         total = {name: sum(window[name] for window in windows) for name in _SUMMED}
         if not steps:
             return {}
-        values = {
-            'new_shapes': total['new_shapes'],
-            'time(s)': max(window['seconds'] for window in windows) / steps,
-            'sdpa_fallbacks': total['fallbacks']
-        }
-        if not total['tokens']:  # An unknown batch layout: zeros would mislead.
-            return {**values, 'new_shapes': None}
-        return {
-            'tokens': total['tokens'] / self._replicas / steps,
-            'len_mean': total['tokens'] / total['sequences'],
-            'len_max': max(window['len_max'] for window in windows),
-            'padding_ratio': 1 - total['tokens'] / total['padded'],
-            **values
-        }
+        values: Dict[str, Optional[float]] = {LogKey.NEW_SHAPES: None}
+        if total['tokens']:  # Otherwise the layout of the batches is unknown, and zeros would mislead.
+            values = {
+                LogKey.TOKENS: total['tokens'] / self._replicas / steps,
+                LogKey.LEN_MEAN: total['tokens'] / total['sequences'],
+                LogKey.LEN_MAX: max(window['len_max'] for window in windows),
+                LogKey.PADDING_RATIO: 1 - total['tokens'] / total['padded'],
+                LogKey.NEW_SHAPES: total['new_shapes'],
+            }
+        values[LogKey.TIME] = max(window['seconds'] for window in windows) / steps
+        values[LogKey.FALLBACKS] = total['fallbacks']
+        return {key.removeprefix(f'{LogKey.METRIC}_'): value for key, value in values.items()}
 
 
 def answer_roll_call() -> None:

@@ -3,20 +3,25 @@
 """Logs the `step_*` keys and writes each rank's records, unless SWIFT_STEP_STATS=0."""
 import os
 import psutil
+import re
 import socket
 import torch
 from contextlib import ExitStack
-from functools import partial
-from typing import Any, Dict
+from typing import Any, Callable, Dict, List
 
+from ._events import Listener
+from ._run import Run
+from ._schema import RECORD_FORMAT, Kind, LogKey, Start
+from ._tracker import Tracker
+from ._wiring import wrap
 from .batches import vocabulary_hash
-from .hooks import add_callback, train_hook, wrap_method
-from .messages import never_raises, read_choice, warn
-from .records import FORMAT, RecordWriter
+from .hooks import _alone
+from .messages import never_raises, warn
+from .records import RecordWriter
 from .step_metric import StepMetric, all_ranks_answered, answer_roll_call
-from .step_tracker import StepTracker
 
-_PAUSES = {'evaluate': 'eval', '_evalscope_eval': 'eval', '_save_checkpoint': 'save'}
+# MLflow rejects a whole log line for one parenthesis. This is the name that later transformers give the key there.
+_MLFLOW_TIME = re.sub('[()]', '_', LogKey.TIME)
 
 
 def _replicas(trainer: Any) -> int:
@@ -24,62 +29,69 @@ def _replicas(trainer: Any) -> int:
     return trainer.template.sequence_parallel_size * (deepspeed.get('tensor_parallel', {}).get('autotp_size') or 1)
 
 
-def _describe_run(trainer: Any) -> Dict[str, Any]:
-    return {
-        'format': FORMAT,
-        'rank': trainer.args.process_index,
-        'world_size': trainer.args.world_size,
-        'host': socket.gethostname(),
-        'pid': os.getpid(),
-        'process_start': psutil.Process().create_time(),
-        'cwd': os.getcwd(),
-        'torch': torch.__version__,
-        'device': trainer.args.device.type,
-        'guard': trainer.sdpa_guard_mode,
-        'template_mode': trainer.template.mode,
-        'vocabulary': never_raises(vocabulary_hash, 'the tokenizer has no fingerprint')(trainer.template.tokenizer),
-    }
+def _describe(run: Run) -> Start:
+    args, template = run.trainer.args, run.trainer.template
+    return Start(
+        format=RECORD_FORMAT,
+        rank=args.process_index,
+        world_size=args.world_size,
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        process_start=psutil.Process().create_time(),
+        cwd=os.getcwd(),
+        torch=torch.__version__,
+        device=args.device.type,
+        guard=run.settings.guard,
+        template_mode=template.mode,
+        vocabulary=never_raises(vocabulary_hash, 'the tokenizer has no fingerprint')(template.tokenizer))
 
 
-def _log_step_keys(trainer: Any, tracker: StepTracker, stack: ExitStack) -> None:
-    metric, metrics = StepMetric(_replicas(trainer)), trainer.custom_metrics['train']
+def _log_to_mlflow(on_log: Callable[..., Any], *args: Any, logs: Dict[str, Any], **kwargs: Any) -> Any:
+    renamed = {_MLFLOW_TIME if key == LogKey.TIME else key: value for key, value in logs.items()}
+    return on_log(*args, logs=renamed, **kwargs)
 
-    def register_once(step: Dict[str, Any]) -> None:
-        tracker.on_step = [listener for listener in tracker.on_step if listener is not register_once]
+
+class _LogKeys(Listener):
+    """Hands the metric to ms-swift after the first step, when it is known whether every rank has one."""
+
+    def __init__(self, run: Run, tracker: Tracker, stack: ExitStack) -> None:
+        from transformers.integrations import MLflowCallback
+        self._metric, self._metrics = StepMetric(_replicas(run.trainer)), run.trainer.custom_metrics['train']
+        self._has_asked = False
+        tracker.on_step.append(self._metric.update)
+        stack.callback(self._withdraw)
+        for callback in run.trainer.callback_handler.callbacks:
+            if isinstance(callback, MLflowCallback):
+                wrap(stack, callback, 'on_log', _log_to_mlflow)
+        answer_roll_call()
+
+    def on_step_end(self) -> None:
+        if self._has_asked:
+            return
+        self._has_asked = True
         if all_ranks_answered():
-            metrics['step'] = metric
+            self._metrics[LogKey.METRIC] = self._metric
         else:
             warn('the step_* keys are not logged: another rank lacks the diagnostics or has SWIFT_STEP_STATS=0')
 
-    tracker.on_step += [metric.update, register_once]
-    stack.callback(metrics.pop, 'step', None)
-    answer_roll_call()
+    def _withdraw(self) -> None:
+        self._metrics.pop(LogKey.METRIC, None)
 
 
-def _install(trainer: Any, stack: ExitStack) -> None:
-    trainer.step_tracker = None
-    enabled = read_choice('SWIFT_STEP_STATS', ['1', 'true', '0', 'false']) in ('1', 'true')
-    records = RecordWriter()
+def _install(run: Run, stack: ExitStack) -> List[Listener]:
+    run.tracker = None  # feature: compatibility
+    if not run.settings.watches:
+        return []
+    args, records = run.trainer.args, RecordWriter()
     stack.callback(records.close)
-    tracker = StepTracker(trainer, records, reads_batches=enabled)
-    for name in ('get_batch_samples', 'training_step', 'compute_loss'):
-        wrap_method(stack, trainer, name, getattr(tracker, name))
-    for name, phase in _PAUSES.items():
-        wrap_method(stack, trainer, name, partial(tracker.pause, phase))
-    add_callback(
-        stack,
-        trainer,
-        on_train_begin=tracker.begin_training,
-        on_pre_optimizer_step=tracker.end_backward,
-        on_step_end=never_raises(tracker.end_step, 'a step was not recorded'),
-        on_train_end=lambda: records.write('end', step=trainer.state.global_step))
-    if trainer.sdpa_guard is not None:
-        trainer.sdpa_guard.on_fallback.append(tracker.note_fallback)
-    if enabled:
-        records.open(trainer.args.output_dir, trainer.args.process_index)
-        records.write('start', **_describe_run(trainer))
-        _log_step_keys(trainer, tracker, stack)
-    trainer.step_tracker = tracker
+    tracker = Tracker(run.trainer, records, reads_batches=run.settings.step_stats)
+    listeners: List[Listener] = [tracker]
+    if run.settings.step_stats:
+        records.open(args.output_dir, args.process_index)
+        records.write(Kind.START, **_describe(run))
+        listeners.append(_LogKeys(run, tracker, stack))
+    run.tracker = tracker
+    return listeners
 
 
-with_step_stats = train_hook(_install)
+with_step_stats = _alone(_install)  # feature: compatibility

@@ -1,72 +1,69 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 import json
 import os
-import tempfile
+import sys
 import time
-import torch
 import unittest
-from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
-from swift.diagnostics.batches import sequence_hash
-from swift.diagnostics.incidents import with_incident_reports
-from swift.diagnostics.records import RecordWriter
-from swift.diagnostics.skip import _collate_without, read_skip_file
-from swift.diagnostics.step_tracker import StepTracker
+from swift.trainers import Seq2SeqTrainer
+
+sys.path.append(os.path.dirname(__file__))
+from test_diagnostics_fallback import TrainingTestCase  # noqa: E402 isort:skip
 
 
-class TestIncidents(unittest.TestCase):
+def in_step_2(change):
+    """Passes the loss of that step through `change`."""
+    original = Seq2SeqTrainer.compute_loss
 
-    def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.folder, self.writer = Path(folder.name), RecordWriter()
-        self.writer.open(folder.name, rank=0)
-        self.addCleanup(self.writer.close)
+    def compute_loss(trainer, *args, **kwargs):
+        loss = original(trainer, *args, **kwargs)
+        return change(loss) if trainer.state.global_step == 1 else loss
 
-    def run_step_7(self, forward):
-        args = SimpleNamespace(
-            output_dir=str(self.folder), device=torch.device('cpu'), use_cpu=True, logging_nan_inf_filter=True)
-        trainer = mock.Mock(args=args, state=SimpleNamespace(global_step=6))
-        trainer.step_tracker = StepTracker(trainer, self.writer, reads_batches=False)
-        trainer.training_step = lambda: trainer.step_tracker.training_step(forward)
-        with_incident_reports(lambda trainer: trainer.training_step())(trainer)
+    return mock.patch.object(Seq2SeqTrainer, 'compute_loss', compute_loss)
+
+
+class TestIncidents(TrainingTestCase):
 
     def records(self, kind):
-        lines = Path(self.writer.path).read_text().split('\n')[:-1]
-        return [record for record in map(json.loads, lines) if record['kind'] == kind]
+        return [record for record in self.read('diagnostics/rank0.jsonl') if record['kind'] == kind]
 
     def test_an_exception_is_recorded_and_goes_on(self):
-        self.assertRaises(ZeroDivisionError, self.run_step_7, lambda: 1 / 0)
+        with in_step_2(lambda loss: 1 / 0):
+            self.assertRaises(ZeroDivisionError, self.train)
         self.assertEqual([(each['step'], each['type']) for each in self.records('exception')],
-                         [(7, 'ZeroDivisionError')])
+                         [(2, 'ZeroDivisionError')])
 
     def test_a_nan_loss_is_recorded(self):
-        self.run_step_7(lambda: torch.tensor(float('nan')))
-        self.assertEqual([(each['step'], each['micro']) for each in self.records('nonfinite')], [(7, 1)])
+        with in_step_2(lambda loss: loss + float('nan')):
+            self.train()
+        self.assertEqual([(each['step'], each['micro']) for each in self.records('nonfinite')], [(2, 1)])
 
     def test_a_stall_leaves_its_stack(self):
 
-        def stuck_forward():
-            deadline = time.monotonic() + 20
-            while not self.records('stall') and time.monotonic() < deadline:
-                time.sleep(0.1)
-            return torch.tensor(1.)
+        def has_been_seen():
+            return any('stuck_forward' in record['stacks'] for record in self.records('stall'))
 
-        with mock.patch.dict(os.environ, SWIFT_STALL_SECONDS='0.5'):
-            self.run_step_7(stuck_forward)
-        self.assertIn('stuck_forward', self.records('stall')[0]['stacks'])
+        def stuck_forward(loss):
+            deadline = time.monotonic() + 20
+            while not has_been_seen() and time.monotonic() < deadline:
+                time.sleep(0.1)
+            return loss
+
+        with in_step_2(stuck_forward):
+            self.train(SWIFT_STALL_SECONDS='1')
+        self.assertTrue(has_been_seen())
 
     def test_skipped_rows_leave_the_batch(self):
-        path = self.folder / 'skip.json'
-        path.write_text(json.dumps({'format': 1, 'rows': [{'hashes': [sequence_hash([3, 4])]}]}))
-        template, rows = SimpleNamespace(mode='train', task_type='causal_lm'), [{'input_ids': [i, 4]} for i in (2, 3)]
-        batch = _collate_without(read_skip_file(str(path)), template, lambda kept: {'kept': kept}, rows)
-        self.assertEqual(batch['kept'], rows[:1])
+        self.train()
+        before, path = [batch['hashes'] for batch in self.records('batch')], self.folder / 'skip.json'
+        path.write_text(json.dumps({'format': 1, 'rows': [{'hashes': [before[1].pop()]}]}))
+        self.train(SWIFT_SKIP_ROWS=str(path))
+        self.assertEqual([batch['hashes'] for batch in self.records('batch')], before)
 
     def test_a_bad_skip_file_is_refused(self):
-        self.assertRaisesRegex(ValueError, 'not a usable skip file', read_skip_file, str(self.folder / 'absent.json'))
+        absent = str(self.folder / 'absent.json')
+        self.assertRaisesRegex(ValueError, 'not a usable skip file', self.train, SWIFT_SKIP_ROWS=absent)
 
 
 if __name__ == '__main__':

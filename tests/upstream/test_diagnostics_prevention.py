@@ -1,4 +1,6 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
+import os
+import sys
 import torch
 import torch.nn.functional as F
 import unittest
@@ -6,9 +8,14 @@ from contextlib import nullcontext
 from transformers import AutoModelForCausalLM, Qwen3Config
 from unittest import mock
 
+from swift.diagnostics._wiring import WRAPPED
 from swift.diagnostics.causal_mask import exact_model_types, without_redundant_masks
 from swift.diagnostics.plan_budget import MAX_SHAPES, PlanBudget
 from swift.diagnostics.sdpa_call import SdpaCall
+from swift.trainers import Seq2SeqTrainer, Trainer
+
+sys.path.append(os.path.dirname(__file__))
+from test_diagnostics_fallback import TrainingTestCase  # noqa: E402 isort:skip
 
 
 def admitted(lengths):
@@ -30,6 +37,27 @@ def train_step(mask, drop):
         with without_redundant_masks(exact_model_types(model)) if drop else nullcontext():
             loss = model(tokens, mask, labels=tokens.masked_fill(mask == 0, -100)).loss
     return [loss, *torch.autograd.grad(loss, list(model.parameters()))], sdpa.call_args.kwargs['attn_mask'] is not None
+
+
+class TestPreventionInTraining(TrainingTestCase):
+
+    def masks(self, *flags, **variables):
+        with mock.patch.object(F, 'scaled_dot_product_attention', wraps=F.scaled_dot_product_attention) as sdpa:
+            logs = self.train(*flags, **variables)
+        masks = [call.args[3] if len(call.args) > 3 else call.kwargs['attn_mask'] for call in sdpa.call_args_list]
+        return logs, {mask is not None for mask in masks}
+
+    def test_sft_learns_the_same_without_the_mask(self):
+        (expected, stock_masked), (logs, masked) = self.masks(SWIFT_DIAGNOSTICS='0'), self.masks()
+        self.assert_same_training(logs, expected)
+        self.assertEqual((stock_masked, masked), ({True}, {False}))
+
+    def test_what_is_not_listed_keeps_it(self):
+        self.assertEqual(self.masks('--optim', 'sgd')[1], {True})
+
+    def test_the_trainers_have_every_method_that_is_wrapped(self):
+        for trainer in (Seq2SeqTrainer, Trainer):
+            self.assertEqual([name for name in WRAPPED if not hasattr(trainer, name)], [])
 
 
 class TestPrevention(unittest.TestCase):

@@ -1,6 +1,7 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 import json
 import os
+import sys
 import tempfile
 import torch
 import unittest
@@ -8,6 +9,24 @@ import unittest
 from swift.diagnostics.batches import sequence_hash, split_batch
 from swift.diagnostics.records import RecordWriter
 from swift.diagnostics.step_metric import StepMetric
+
+sys.path.append(os.path.dirname(__file__))
+from test_diagnostics_fallback import TrainingTestCase  # noqa: E402 isort:skip
+
+
+class TestStatisticsInTraining(TrainingTestCase):
+
+    def test_the_log_and_the_records_have_each_steps_lengths(self):
+        logs = self.train()
+        batches = [record for record in self.read('diagnostics/rank0.jsonl') if record['kind'] == 'batch']
+        first = batches[0]['lengths'][0]
+        self.assertEqual([length - first for batch in batches for length in batch['lengths']], list(range(6)))
+        self.assertEqual([line['step_tokens'] for line in logs], [sum(batch['lengths']) for batch in batches])
+
+    def test_every_stage_of_a_step_is_timed(self):
+        self.train(*'--split_dataset_ratio 0.2 --eval_strategy steps --save_strategy steps --save_steps 1'.split())
+        last = [record for record in self.read('diagnostics/rank0.jsonl') if record['kind'] == 'step'][-1]
+        self.assertEqual([key for key in last if key.endswith('_s') and not last[key]], [])
 
 
 class TestStatistics(unittest.TestCase):

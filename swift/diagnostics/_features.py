@@ -1,0 +1,53 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: fallback
+"""Runs `SwiftMixin.train` with the features."""
+from contextlib import ExitStack
+from functools import wraps
+from typing import Any, Callable
+
+from . import _row_contents, fallback, incidents, prevention, skip, step_stats
+from ._run import Feature, Run, starting
+from ._schema import Kind, Notice
+from ._settings import Settings
+from ._wiring import connect
+from .hooks import _publish
+from .messages import _rank, logger, warn
+
+# They start, and answer each event, in this order. Each may use what those above it have put into the `Run`.
+FEATURES = [
+    Feature('the cuDNN fallback', fallback._install),  # makes the guard
+    Feature('the prevention of cuDNN failures', prevention._install),  # feature: prevention
+    Feature('the step statistics', step_stats._install),  # makes the tracker  # feature: statistics
+    Feature('the incident reports', incidents._install),  # feature: incidents
+    Feature('the record of media', _row_contents.install),  # feature: incidents
+    # Last, so that its collator is the outermost, and the others see only the rows that it keeps.
+    Feature('row skipping', skip._install, required=True),  # feature: incidents
+]
+
+
+def with_diagnostics(train: Callable[..., Any]) -> Callable[..., Any]:
+
+    @wraps(train)
+    def train_with_diagnostics(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as stack:
+            _start(Run(trainer, Settings()), stack)
+            return train(trainer, *args, **kwargs)
+
+    return train_with_diagnostics
+
+
+def _start(run: Run, stack: ExitStack) -> None:
+    settings = run.settings
+    if not settings.enabled:
+        if settings.skip_file:  # feature: incidents
+            warn('SWIFT_SKIP_ROWS has no effect beside SWIFT_DIAGNOSTICS=0: no row is skipped')
+        return
+    if settings.watches:
+        notice = Notice(Kind.START, _rank(), guard=settings.guard)
+        logger.info(f'The diagnostics patch is active (SWIFT_SDPA_GUARD={settings.guard}). {notice}')
+    listeners = []
+    for feature in FEATURES:
+        with starting(feature.name, stack, feature.required) as own_stack:
+            listeners += feature.install(run, own_stack)
+    _publish(run)  # feature: compatibility
+    connect(run, listeners, stack)

@@ -1,0 +1,116 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: prevention
+"""Which training set-ups read nothing at padded positions, and so cannot tell whether those were masked.
+
+Reading the code is not enough to know: a run with each name below is compared with stock, in every logged number.
+Whatever is not named keeps its mask, and so does any code that is not a library's own.
+"""
+import torch
+from functools import partial
+from typing import Any, Iterator, Optional, Set, Tuple
+
+from ._events import Inputs
+
+PROVEN = {
+    'trainer': {'Seq2SeqTrainer', 'Trainer', 'DPOTrainer', 'KTOTrainer', 'RewardTrainer'},
+    'loss': {'default', 'sigmoid', 'kto', 'loss_scale', 'dft', 'channel', 'label_smoothing', 'rpo'},
+    'optimizer': {'default', 'lorap', 'multimodal'},
+    'optim': {'adamw_torch', 'adamw_torch_fused', 'adafactor'},
+    'tuner': {'full', 'lora'},
+}
+# Arguments that change the loss when they are set, with their names above.
+_LOSS_OPTIONS = {
+    'enable_dft_loss': 'dft',
+    'enable_channel_loss': 'channel',
+    'label_smoothing_factor': 'label_smoothing',
+    'rpo_alpha': 'rpo',
+    'ld_alpha': 'ld',
+    'use_weighting': 'wpo',
+    'center_rewards_coefficient': 'centered_rewards',
+    'use_liger_kernel': 'liger',
+}
+_LIBRARIES = {'accelerate', 'contextlib', 'deepspeed', 'peft', 'swift', 'torch', 'transformers', 'trl'}
+# Parts of the names of the methods that see the model's outputs or make the optimizer.
+_SENSITIVE = ('loss', 'forward', 'logps', '_acc', 'optimizer')
+
+
+def is_proven_trainer(trainer: Any) -> bool:
+    return type(trainer).__name__ in PROVEN['trainer'] and _package(type(trainer)) == 'swift'
+
+
+def choices(trainer: Any, inputs: Inputs) -> Set[Tuple[str, str]]:
+    """What this run uses, in the terms of `PROVEN`."""
+    args = trainer.args
+    loss_type = getattr(args, 'loss_type', None) or 'default'
+    losses = [*loss_type] if isinstance(loss_type, list) else [loss_type]
+    losses += [name for option, name in _LOSS_OPTIONS.items() if getattr(args, option, None)]
+    if 'loss_scale' in inputs:
+        losses.append('loss_scale')
+    return {
+        ('trainer', type(trainer).__name__),
+        *(('loss', name) for name in losses),
+        ('optimizer', args.optimizer or 'default'),
+        ('optim', getattr(args.optim, 'value', args.optim)),
+        ('tuner', args.tuner_type),
+    }
+
+
+def why_unproven(trainer: Any, inputs: Inputs) -> Optional[str]:
+    """Names the first thing that stands in the way. Ask once training has begun, when all hooks are in place."""
+    template, config = trainer.template, trainer.model.config
+    for kind, name in sorted(choices(trainer, inputs)):
+        if name not in PROVEN[kind]:
+            return f'the {kind} {name}'
+    if trainer.compute_loss_func is not None:
+        return 'a custom loss'
+    if template.task_type not in ('causal_lm', 'seq_cls') or template.is_encoder_decoder:
+        return f'this {template.task_type} task'
+    if template.sequence_parallel_size > 1:
+        return 'sequence parallelism'
+    if getattr(config, 'quantization_config', None):  # Some methods scale by a maximum over all positions.
+        return 'quantization'
+    if template.task_type == 'seq_cls':  # The head finds the last real token by the id of the padding.
+        if getattr(config, 'pad_token_id', None) != template.tokenizer.pad_token_id or trainer.model_meta.is_multimodal:
+            return 'this classification head'
+    foreign = (package for code in _code_in_use(trainer) for package in _packages(code) if package not in _LIBRARIES)
+    return next((f'code from {package}' for package in foreign), None)
+
+
+def _code_in_use(trainer: Any) -> Iterator[object]:
+    from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
+    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+    yield from (ALL_ATTENTION_FUNCTIONS['sdpa'], ALL_MASK_ATTENTION_FUNCTIONS['sdpa'])
+    for owner in (trainer, trainer.template, trainer.template.loss_scale, trainer.optimizer_callback):
+        yield type(owner)
+        for scope in (owner, *type(owner).__mro__):
+            methods = {name: value for name, value in vars(scope).items() if hasattr(value, '__name__')}
+            yield from (value for name, value in methods.items() if any(part in name for part in _SENSITIVE))
+    optimizer = getattr(trainer, '_optimizer_ori', None) or trainer.optimizer
+    while optimizer is not None:  # accelerate and DeepSpeed wrap it.
+        yield type(optimizer)
+        optimizer = vars(optimizer).get('optimizer')
+    yield from torch.nn.modules.module._global_forward_hooks.values()
+    yield from torch.nn.modules.module._global_forward_pre_hooks.values()
+    for model in filter(None, (trainer.model, getattr(trainer, 'ref_model', None))):
+        for module in model.modules():
+            yield from (type(module), module.forward, *module._forward_hooks.values(),
+                        *module._forward_pre_hooks.values())
+            if hasattr(module, 'lm_head') or hasattr(module, 'score'):
+                yield getattr(module, 'loss_function', type(module))
+
+
+def _packages(code: Any) -> Iterator[str]:
+    """Of a function or class, and of all that it wraps."""
+    while code is not None:
+        if isinstance(code, partial):
+            yield from _packages(code.func)
+        else:
+            code = getattr(code, '__func__', code)
+            yield _package(code)
+        code = None if isinstance(code, type) else getattr(code, '__wrapped__', None)
+
+
+def _package(code: Any) -> str:
+    """By its globals, because `functools.wraps` gives a wrapper the `__module__` of what it wraps."""
+    module = code.__globals__.get('__name__') if hasattr(code, '__globals__') else getattr(code, '__module__', None)
+    return str(module).partition('.')[0]

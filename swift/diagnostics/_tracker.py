@@ -1,0 +1,135 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: statistics
+"""Follows one rank through the training loop: where it is, on which batch, and where the time goes."""
+import psutil
+import time
+from collections import Counter, defaultdict, deque
+from typing import Any, Callable, DefaultDict, Deque, List, Set, Tuple, cast
+
+from ._events import Inputs, Listener
+from ._schema import Batch, End, Fallback, Kind, Phase, Position, Step, StepCounts, StepTimes
+from .batches import sequence_hash
+from .device import device_memory
+from .messages import never_raises
+from .records import RecordWriter
+
+
+class Tracker(Listener):
+    """The clock always runs for one `stage`. An exception leaves the stage as it was, which tells where it struck."""
+
+    def __init__(self, trainer: Any, records: RecordWriter, reads_batches: bool) -> None:
+        self.trainer, self.records = trainer, records
+        self.stage, self.stage_start = 'setup', time.perf_counter()
+        self.batch = Batch()  # The micro-batch in forward or backward.
+        self.fetched: Deque[Batch] = deque()  # Those that wait for their turn.
+        self.on_step: List[Callable[[Step], None]] = []
+        self._reads_batches = reads_batches
+        self._seconds: DefaultDict[str, float] = defaultdict(float)
+        self._counts: 'Counter[str]' = Counter()
+        self._paused_stages: List[str] = []
+        self._micro = 0
+        self._shapes: Set[Tuple[int, ...]] = set()
+        self._process = psutil.Process()
+        self._read = never_raises(self._describe, 'a batch has no length statistics')
+
+    def position(self) -> Position:
+        done = self.trainer.state.global_step
+        if self.stage == 'setup':
+            return Position(phase='setup', step=None)
+        if self.stage in ('eval', 'save'):
+            return Position(phase=self.stage, step=done)
+        return Position(phase='train', step=done + 1)
+
+    def enter(self, stage: str) -> None:
+        now = time.perf_counter()
+        self._seconds[self.stage] += now - self.stage_start
+        self.stage, self.stage_start = stage, now
+
+    def on_train_begin(self) -> None:
+        self.enter('other')
+        self.records.write(Kind.PHASE, **Phase(**self.position(), max_steps=self.trainer.state.max_steps))
+
+    def on_fetch_begin(self) -> None:
+        self.fetched.clear()
+        self._micro = 0
+
+    def on_loader_wait(self) -> None:
+        self.enter('data')
+
+    def on_batch_fetched(self, inputs: Inputs) -> None:
+        self.enter('sync')  # What follows the last batch is a gather over the ranks.
+        # GRPO and GKD fetch a list of raw rows, and encode them inside the step.
+        is_readable = self._reads_batches and not isinstance(inputs, list)
+        # The loader has just waited for the device to take this batch, so reading it back stalls nothing.
+        description = self._read(inputs) if is_readable else None
+        self.fetched.append(description or Batch())
+
+    def _describe(self, inputs: Inputs) -> Batch:
+        template = self.trainer.template
+        shape, sequences = template.unpad_batch(inputs)
+        rows, width = shape[:2]
+        lengths, is_new = [len(sequence) for sequence in sequences], shape not in self._shapes
+        self._shapes.add(shape)
+        counts, squares = self._counts, sum(length * length for length in lengths)
+        counts['tokens'] += sum(lengths)
+        counts['squares'] += squares
+        counts['padded'] += rows * width
+        counts['area'] += squares if template.padding_free else rows * width**2
+        counts['sequences'] += len(lengths)
+        counts['len_max'] = max(counts['len_max'], *lengths)
+        counts['new_shapes'] += is_new
+        return Batch(shape=shape, new_shape=is_new, lengths=lengths, hashes=list(map(sequence_hash, sequences)))
+
+    def on_fetch_end(self) -> None:
+        self.enter('other')
+
+    def on_micro_batch_begin(self, inputs: Inputs) -> None:
+        self.enter('forward')
+        self._micro += 1
+        self.batch = Batch(step=self.trainer.state.global_step + 1, micro=self._micro)
+        if self.fetched:
+            self.batch.update(self.fetched.popleft())
+        self.records.write(Kind.BATCH, **self.batch)
+
+    def on_loss_end(self) -> None:
+        if self.stage == 'forward':
+            self.enter('backward')
+
+    def on_optimizer_begin(self) -> None:
+        self.enter('other')
+        self.batch = Batch()
+
+    def on_step_end(self) -> None:
+        self.on_optimizer_begin()  # Not every trainer says when that was.
+        seconds, self._seconds = self._seconds, defaultdict(float)
+        counts, self._counts = self._counts, Counter()
+        seconds['compute'] = seconds['forward'] + seconds['backward'] + seconds['other']
+        fields = {
+            'step': self.trainer.state.global_step,
+            **{name: counts[name] for name in StepCounts.__annotations__},
+            **{name: round(seconds[name.removesuffix('_s')], 6) for name in StepTimes.__annotations__},
+        }  # yapf: disable
+        for listener in self.on_step:
+            listener(cast(Step, fields))
+        if self.records.path:
+            memory = {**device_memory(self.trainer.args.device), 'host': self._process.memory_info().rss >> 20}
+            self.records.write(Kind.STEP, **fields, **{f'{name}_mib': size for name, size in memory.items()})
+
+    def on_pause_begin(self, phase: str) -> None:
+        self._paused_stages.append(self.stage)
+        self.enter(phase)
+        self.records.write(Kind.PHASE, **self.position())
+
+    def on_eval_batch_end(self) -> None:  # feature: incidents
+        self.enter(self.stage)  # That is progress too, however long the evaluation takes.
+
+    def on_pause_end(self) -> None:
+        self.enter(self._paused_stages.pop())
+        self.records.write(Kind.PHASE, **self.position())
+
+    def on_train_end(self) -> None:
+        self.records.write(Kind.END, **End(step=self.trainer.state.global_step))
+
+    def on_fallback(self, fallback: Fallback) -> None:
+        self._counts['fallbacks'] += 1
+        self.records.write(Kind.FALLBACK, **self.position(), **fallback)

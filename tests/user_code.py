@@ -1,0 +1,112 @@
+"""Plants that do what users' plugins do: most of them read the outputs at padded positions."""
+from .plants import _around, plant
+
+
+def _penalty(logits):
+    return logits.float().square().mean()
+
+
+@plant
+def length_reward(seen):
+    from swift.rewards import ORM, orms
+
+    class Spread(ORM):
+
+        def __call__(self, completions, **kwargs):
+            return [sum(text.encode()) % 17 / 17 for text in completions]
+
+    orms['spread'] = Spread
+
+
+@plant
+def own_trainer(seen):
+    """It even has the name of the trainer that it replaces."""
+    import swift.trainers
+
+    class Seq2SeqTrainer(swift.trainers.Seq2SeqTrainer):
+
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+            return loss + _penalty(outputs.logits)
+
+    swift.trainers.Seq2SeqTrainer = Seq2SeqTrainer
+
+
+@plant
+def patched_method(seen):
+    from functools import wraps
+
+    from swift.template import Template
+    original = Template.compute_sft_loss
+
+    @wraps(original)
+    def compute_sft_loss(*args, **kwargs):
+        outputs = original(*args, **kwargs)
+        outputs.loss = outputs.loss + _penalty(outputs.logits)
+        return outputs
+
+    Template.compute_sft_loss = compute_sft_loss
+
+
+@plant
+def own_loss(seen):
+    from swift.loss import loss_map
+
+    class Penalised(loss_map['cross_entropy']):
+
+        def __call__(self, outputs, labels, **kwargs):
+            return super().__call__(outputs, labels, **kwargs) + _penalty(outputs.logits)
+
+    loss_map['penalised'] = Penalised
+
+
+@plant
+def own_optimizer(seen):
+    """It takes the place of the default."""
+    from swift.optimizers import optimizers_map
+    optimizers_map['default'] = type('Own', (optimizers_map['default'], ), {})
+
+
+@plant
+def forward_hook(seen):
+    """Registered as late as a callback would."""
+    from transformers import DefaultFlowCallback
+
+    def register(original, *args, model, **kwargs):
+        model.model.norm.register_forward_hook(lambda module, inputs, hidden: hidden - hidden.mean(1, keepdim=True))
+        return original(*args, model=model, **kwargs)
+
+    _around(DefaultFlowCallback, 'on_train_begin', register)
+
+
+@plant
+def own_attention(seen):
+    """As unsloth's, it calls torch through a reference of its own. It also takes no mask to mean no causality."""
+    from torch.nn.functional import scaled_dot_product_attention
+    from transformers import AttentionInterface
+
+    def attention(module, query, key, value, mask, **kwargs):
+        return scaled_dot_product_attention(query, key, value, mask, enable_gqa=True).transpose(1, 2), None
+
+    AttentionInterface.register('sdpa', attention)
+
+
+@plant
+def own_eval_metric(seen):
+    from swift.trainers.mixin import SwiftMixin
+    SwiftMixin.create_loss_and_eval_metric = lambda self, args: {
+        'preprocess_logits_for_metrics': lambda logits, labels: logits[:, -1].square(),
+        'compute_metrics': lambda prediction: {'last': float(prediction.predictions.mean())},
+    }  # yapf: disable
+
+
+@plant
+def images_from_files_only(seen):
+    """Its images are then like audio or video, which cannot be made up."""
+    from swift.template import Template
+
+    def encode(original, template, row, *args, **kwargs):
+        assert not isinstance(row, dict) or all(isinstance(image, (str, dict)) for image in row.get('images') or [])
+        return original(template, row, *args, **kwargs)
+
+    _around(Template, 'encode', encode)
