@@ -3,7 +3,7 @@ import math
 import pytest
 
 from . import plants
-from .harness import forked_doctor, verdict
+from .harness import forked_doctor, logged_numbers, verdict
 
 
 def batches(run, rank=0):
@@ -70,6 +70,18 @@ def test_a_whole_batch_in_each_mode(train, pairs, labelled, tmp_path, job):
     after = batches(run)
     assert not set(after.pop((2, 1))) & set(hashes) and after == before
     assert run.console.count('skipped row') == len(rows) and all(map(math.isfinite, run.column('grad_norm')))
+
+
+@pytest.mark.parametrize('job', ['dpo', 'orpo', 'cpo', 'rm', 'seq_cls'])
+def test_a_rank_left_with_fewer_rows_than_the_other(train, pairs, labelled, tmp_path, job):
+    flags = dict(command='rlhf', rlhf_type=job, tuner_type='lora', dataset=pairs)
+    flags = dict(task_type='seq_cls', num_labels=2, dataset=labelled) if job == 'seq_cls' else flags
+    flags.update(ranks=2, per_device_train_batch_size=3, max_steps=3, ddp_timeout=60)
+    before = batches(train(**flags).ok(), 1)
+    rows = [before[2, 1][0::3], *(before[3, 1][i::3] for i in range(3))]  # one row of step 2, and all of step 3
+    run = train(env=skip_file(tmp_path / 'skip.json', rows), **flags).ok()
+    assert batches(run, 1)[2, 1] == [each for each in before[2, 1] if each not in rows[0]]
+    assert run.console.count('skipped row') == 4 and all(map(math.isfinite, logged_numbers(run).values()))
 
 
 @pytest.mark.parametrize('content', ['{"format": 2, "rows": []}', '{"format": 1, "rows": [{"hashes": ["xyz"]}]}'])

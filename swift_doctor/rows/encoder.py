@@ -6,11 +6,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from swift_patch.diagnostics.batches import row_sequences, sequence_hash, vocabulary_hash
+from swift_patch.diagnostics._row_ids import Row, token_hashes
+from swift_patch.diagnostics.batches import vocabulary_hash
 from ..errors import DoctorError
 
 _MODEL_SETTINGS = ('model_type', 'model_revision', 'task_type', 'num_labels', 'problem_type', 'new_special_tokens',
-                   'max_model_len', 'model_kwargs', 'use_hf')
+                   'max_model_len', 'model_kwargs', 'use_hf', 'torch_dtype')
 _PLUGIN_SETTINGS = ('external_plugins', 'custom_register_path')
 _WAY_OUT = 'Give the folder of the model, or of a full checkpoint, with --model DIR.'
 
@@ -43,9 +44,12 @@ class Encoder:
 
     def hashes(self, row: dict[str, Any]) -> Iterator[tuple[str, ...]]:
         """Once for each training row that it gives: `--truncation_strategy split` makes several."""
+        return (hashes for hashes, _ in self._encode(row))
+
+    def _encode(self, row: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], Row]]:
         encoded = row if 'input_ids' in row and 'messages' not in row else self._template.encode(row)
         for piece in encoded if isinstance(encoded, (list, tuple)) else [encoded]:
-            yield tuple(map(sequence_hash, row_sequences(piece, self._template.mode)))
+            yield token_hashes(piece, self._template.mode), piece
 
 
 def _model_of(saved: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 from typing import Any
 
+from swift_patch.diagnostics._row_ids import content_hash
 from ..errors import DoctorError
 from ..runs.discovery import discover
 from ..runs.records import read_ranks
@@ -21,6 +22,7 @@ from .sources import Source, read_rows, sources_of
 from .wanted import RecordedRow, recorded_rows
 
 _WAY_OUT = 'Give the files as they were with --dataset FILE...'
+_PROCESS_CLOCK_SECONDS = 2  # The system knows the start of a process only roughly.
 
 
 @dataclass
@@ -35,6 +37,10 @@ class Candidate:
     row: int
     preview: str
     line: int | None = None
+    content: str | None = None  # the hash of its labels and media
+
+    def _place(self) -> str:
+        return one_line(self.file, 300) + (f':{self.line}' if self.line else f' row {self.row}')
 
 
 @dataclass
@@ -43,6 +49,15 @@ class Listing:
     candidates: dict[tuple[str, ...], list[Candidate]] = field(default_factory=lambda: defaultdict(list))
     notes: list[str] = field(default_factory=list)
     problem: str = ''  # why some rows were not found
+
+    def _confirms_content(self, row: RecordedRow) -> bool:
+        """False also where media are encoded at random, or otherwise here than in the run."""
+        return row.content is not None and any(each.content == row.content for each in self.candidates[row.hashes])
+
+    def _matches(self, row: RecordedRow) -> list[Candidate]:
+        """The rows of the dataset that it may be."""
+        alike = self.candidates[row.hashes]
+        return [each for each in alike if each.content == row.content] if self._confirms_content(row) else alike
 
 
 def find_rows(paths: Sequence[str], step: int | None, rank: int | None, moved: Relocation) -> Listing:
@@ -77,7 +92,7 @@ def find_rows(paths: Sequence[str], step: int | None, rank: int | None, moved: R
 
 
 def _began(start: dict[str, Any]) -> float:
-    return min(start['time'], start.get('process_start', start['time']) + 2)  # The latter is coarse.
+    return min(start['time'], start.get('process_start', start['time']) + _PROCESS_CLOCK_SECONDS)
 
 
 @contextmanager
@@ -103,12 +118,13 @@ def _search(source: Source, encoder: Encoder, listing: Listing) -> list[str]:
                 bar.total = source.total
                 bar.update()
                 try:
-                    hits = wanted.intersection(encoder.hashes(row))
+                    hits = {hashes: content_hash(piece) for hashes, piece in encoder._encode(row) if hashes in wanted}
                 except Exception as error:  # Training drops or swaps such a row too.
                     if type(error).__name__ != 'MaxLengthError':
                         failures, first_error = failures + 1, first_error or error
                     continue
-                matches += [(hashes, Candidate(source.name, number, _preview(row))) for hashes in hits]
+                for hashes, content in hits.items():
+                    matches.append((hashes, Candidate(source.name, number, _preview(row), content=content)))
     except Exception as error:
         reason = one_line(str(error.__cause__ or error), 300)
         raise DoctorError(
@@ -116,8 +132,9 @@ def _search(source: Source, encoder: Encoder, listing: Listing) -> list[str]:
     _add_lines(source, [candidate for _, candidate in matches], not (encoder.args.streaming and source.sample))
     for hashes, candidate in matches:
         listing.candidates[hashes].append(candidate)
-    return [f'{failures} row(s) of {source.name} cannot be encoded ({one_line(repr(first_error), 150)})'
-            ] * bool(failures)
+    if not failures:
+        return []
+    return [f'{failures} row(s) of {source.name} cannot be encoded ({one_line(repr(first_error), 150)})']
 
 
 def _add_lines(source: Source, candidates: Collection[Candidate], loaded_all: bool) -> None:

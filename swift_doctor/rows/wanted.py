@@ -4,6 +4,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from swift_patch.diagnostics._schema import Kind
 from ..errors import DoctorError
 from ..explain.failure import find_failure, gather_signs
 from ..runs.records import Rank, read_step
@@ -16,6 +17,7 @@ class RecordedRow:
     rank: int
     hashes: tuple[str, ...]  # two for a preference pair
     lengths: tuple[int, ...]
+    content: str | None = None  # the hash of its labels and media, where the run recorded one
 
 
 def recorded_rows(ranks: Sequence[Rank], step: int | None, rank: int | None) -> list[RecordedRow]:
@@ -49,12 +51,14 @@ def _fatal_place(ranks: Sequence[Rank]) -> tuple[int, int | None, int | None]:
 
 def _rows_of_step(rank: Rank, step: int) -> Iterator[RecordedRow]:
     records = read_step(rank.path, step)
-    stand_ins = {record.get('micro') for record in records if record.get('stand_in')}
+    skips = {record.get('micro'): record for record in records if record['kind'] == Kind.SKIP}
     for batch in records:
-        if batch['kind'] != 'batch' or not batch.get('hashes') or batch['micro'] in stand_ins:
+        skip = skips.get(batch.get('micro'), {})
+        if batch['kind'] != Kind.BATCH or not batch.get('hashes') or skip.get('stand_in'):
             continue
         # A batch of preference pairs holds all chosen answers, then all rejected ones.
         count = len(batch['hashes']) // (2 if rank.start.get('template_mode') == 'rlhf' else 1)
-        for i in range(count):
+        contents = batch['contents'] if len(batch.get('contents', ())) == count else [None] * count
+        for i in range(count - skip.get('added', 0)):
             hashes, lengths = tuple(batch['hashes'][i::count]), tuple(batch['lengths'][i::count])
-            yield RecordedRow(step, batch['micro'], rank.number, hashes, lengths)
+            yield RecordedRow(step, batch['micro'], rank.number, hashes, lengths, contents[i])

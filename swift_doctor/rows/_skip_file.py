@@ -1,0 +1,106 @@
+"""Adds listed rows to a skip file, and counts the rows of the dataset that training will then leave out."""
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from swift_patch.diagnostics._schema import SKIP_FORMAT, RowId, SkipEntry, SkipFile, parse_skip_file, skipped_rows
+from ..errors import DoctorError
+from ..patching.target import replace_file
+from .lookup import Candidate, Listing
+from .wanted import RecordedRow
+
+# A recorded row, and the rows of the dataset that the user means by it.
+_Choice = dict[RecordedRow, list[Candidate]]
+
+
+def add_to_skip_file(listing: Listing, path: Path, longest: int | None, places: Sequence[str] | None) -> str:
+    """Gives what to tell the user."""
+    chosen = _choose(listing, longest, places)
+    skip_file = _read(path)
+    known, new = set(skipped_rows(skip_file)), []
+    for row, meant in chosen.items():
+        for row_id in _ids(listing, row, meant):
+            if not known & {row_id, RowId(row_id.hashes)}:
+                alike = [
+                    each for each in listing.candidates[row.hashes] if RowId(row.hashes, each.content) not in known
+                ]
+                new.append(_entry(row, row_id, [each for each in alike if row_id.content in (None, each.content)]))
+                known.add(row_id)
+    skip_file['rows'] += new
+    replace_file(path, json.dumps(skip_file, indent=1).encode() + b'\n')
+
+    sentences = [f'added {_count(new)} row(s) to {path}, which now holds {_count(skip_file["rows"])}.']
+    if _count(new) > (len(set(places)) if places else len(chosen)):
+        sentences.append('That is more than you chose, because rows that encode alike are skipped together.')
+    if any('content' in entry for entry in new):
+        sentences.append('Run `swift-doctor apply` first: an older patch also skips other rows with the same text.')
+    sentences.append(f'Resume with SWIFT_SKIP_ROWS={shlex.quote(str(path.resolve()))} swift sft ... '
+                     '--resume_from_checkpoint CHECKPOINT')
+    return ' '.join(sentences)
+
+
+def _choose(listing: Listing, longest: int | None, places: Sequence[str] | None) -> _Choice:
+    named = [candidate for place in places or () for candidate in _candidates_at(listing, place)]
+    chosen: _Choice = {}
+    seen = set()
+    for row in listing.rows:
+        meant = [each for each in listing._matches(row) if not places or each in named]
+        if (meant or not places) and (row.hashes, row.content) not in seen:
+            seen.add((row.hashes, row.content))
+            chosen[row] = meant
+    return dict(list(chosen.items())[:longest])
+
+
+def _candidates_at(listing: Listing, place: str) -> list[Candidate]:
+    file, _, number = place.rpartition(':')
+
+    def is_there(candidate: Candidate) -> bool:
+        in_file = not file or candidate.file == os.path.abspath(file) or candidate.file.endswith(os.sep + file)
+        return in_file and str(candidate.line or candidate.row) == number
+
+    found = [candidate for row in listing.rows for candidate in listing._matches(row) if is_there(candidate)]
+    if not found:
+        raise DoctorError(f'--line {place} is none of the rows listed; the skip file was not written.')
+    if len({candidate.file for candidate in found}) > 1:
+        raise DoctorError(f'--line {place} fits several files; write it as FILE:LINE.')
+    return found
+
+
+def _ids(listing: Listing, row: RecordedRow, meant: list[Candidate]) -> Iterator[RowId]:
+    """By tokens alone where that is exact, since media may hash otherwise after an upgrade of a library."""
+    all_contents = {each.content for each in listing.candidates[row.hashes]}
+    meant_contents = {each.content for each in meant}
+    if not all_contents:  # It was not found, so nothing says that its tokens are its own.
+        yield RowId(row.hashes, row.content)
+    elif meant_contents == all_contents or (row.content is not None and not listing._confirms_content(row)):
+        yield RowId(row.hashes)
+    else:
+        yield from (RowId(row.hashes, content) for content in sorted(meant_contents, key=str))
+
+
+def _entry(row: RecordedRow, row_id: RowId, dropped: list[Candidate]) -> SkipEntry:
+    entry = SkipEntry(hashes=list(row.hashes))
+    if row_id.content is not None:
+        entry['content'] = row_id.content
+    entry.update({'length': max(row.lengths), 'step': row.step, 'found_at': [each._place() for each in dropped]})
+    return entry
+
+
+def _count(entries: Sequence[SkipEntry]) -> int:
+    """An entry that says nothing of where it was found, as one written by hand, counts as one row."""
+    places = [entry.get('found_at') for entry in entries]
+    return sum(len(each) if isinstance(each, list) and each else 1 for each in places)
+
+
+def _read(path: Path) -> SkipFile:
+    if not path.exists():
+        return SkipFile(format=SKIP_FORMAT, rows=[])
+    try:
+        return parse_skip_file(path.read_bytes())
+    except ValueError as error:
+        raise DoctorError(
+            f'{path} exists and is not a skip file of format {SKIP_FORMAT} ({error}); it was left alone.') from error
