@@ -8,7 +8,7 @@ import sys
 import sysconfig
 
 from swift_doctor.demo.workload import make_model
-from .harness import BIN, REPO, explained, read_jsonl
+from .harness import BIN, REPO, Run, explained, logged_numbers, read_jsonl
 
 BLOCKS = re.findall(r'(?s)```sh\n(.*?)```', (REPO / 'README.md').read_text(encoding='utf-8'))
 
@@ -65,6 +65,23 @@ def test_the_readme_as_a_new_user_follows_it(clone, training_env):
     for block in BLOCKS:
         for target in re.findall(r'(?m)^make (\w+)', block):
             assert shell(f'make --dry-run {target}', clone, BIN)
+
+
+def test_the_example_trains_the_real_smollm2_to_stocks_loss(stock_root, tmp_path):
+    from huggingface_hub import snapshot_download
+    try:
+        snapshot_download('HuggingFaceTB/SmolLM2-135M-Instruct', allow_patterns=['*.json', '*.txt', '*.safetensors'])
+    except OSError as error:
+        pytest.skip(f'the model hub cannot be reached: {error}')
+    example, = re.findall(r'(?m)^(examples/\S+) (examples/\S+)', BLOCKS[0])
+    command = f'{REPO / example[0]} {REPO / example[1]} --lora_dropout 0 --max_steps 3'
+    (tmp_path / 'stock').mkdir()
+    (tmp_path / 'stock/swift-doctor').symlink_to(shutil.which('true'))  # The example then patches nothing.
+    shell(f'PYTHONPATH={stock_root} {command}', tmp_path / 'stock', f'{tmp_path / "stock"}{os.pathsep}{BIN}')
+    shell(command, tmp_path, BIN)
+    stock, patched = (Run(next(each.glob('output/smollm2/v*')), [0]) for each in (tmp_path / 'stock', tmp_path))
+    assert 'step_tokens' not in stock.logs[0] and min(patched.column('step_padding_ratio')) > 0
+    assert logged_numbers(patched) == pytest.approx(logged_numbers(stock), rel=1e-4)
 
 
 def test_the_demo_from_a_git_url(clone, training_env, tmp_path):

@@ -83,8 +83,7 @@ def _code_in_use(trainer: Any) -> Iterator[object]:
     for owner in (trainer, trainer.template, trainer.template.loss_scale, trainer.optimizer_callback):
         yield type(owner)
         for scope in (owner, *type(owner).__mro__):
-            methods = {name: value for name, value in vars(scope).items() if hasattr(value, '__name__')}
-            yield from (value for name, value in methods.items() if any(part in name for part in _SENSITIVE))
+            yield from _sensitive_methods(scope)
     optimizer = getattr(trainer, '_optimizer_ori', None) or trainer.optimizer
     while optimizer is not None:  # accelerate and DeepSpeed wrap it.
         yield type(optimizer)
@@ -97,6 +96,12 @@ def _code_in_use(trainer: Any) -> Iterator[object]:
                         *module._forward_pre_hooks.values())
             if hasattr(module, 'lm_head') or hasattr(module, 'score'):
                 yield getattr(module, 'loss_function', type(module))
+
+
+def _sensitive_methods(scope: object) -> Iterator[object]:
+    for name, value in vars(scope).items():
+        if any(part in name for part in _SENSITIVE) and callable(getattr(value, '__func__', value)):
+            yield value
 
 
 def _packages(code: Any) -> Iterator[str]:

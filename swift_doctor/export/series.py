@@ -21,7 +21,7 @@ _MESSAGES = {
                  'cuDNN needs driver memory for each new attention shape, so a long run on a full card dies late. Redo '
                  'the failed call, never the step, so that no collective and no gradient is repeated.'),
     'prevention': ('Bound cuDNN attention plans and drop redundant masks',
-                   'A plan pays only for a shape that recurs, so at most 16 shapes reach cuDNN. A right-padded causal '
+                   'A plan pays only for a shape that recurs, so only a few shapes reach cuDNN. A right-padded causal '
                    'batch needs no 4-D mask, and without one flash attention can take it.'),
     'statistics': ('Log per-step length statistics',
                    'train_speed is a mean since the start and cannot show why a run changes speed. Add step_* keys to '
