@@ -38,7 +38,7 @@ class StandIns:
         """Rows that bring these media, and none that the batch did not have."""
         allowed = set().union(*map(media_keys, batch))
         found: List[Row] = []
-        for row in chain(self._with_image(batch[0]), list(self._borrowed), self._search()):
+        for row in chain(self._made_up_rows(batch[0]), list(self._borrowed), self._search()):
             keys = media_keys(row)
             if keys & missing and keys <= allowed:
                 found.append({**row})  # The collator changes what it is given.
@@ -48,10 +48,11 @@ class StandIns:
         raise ValueError(f'SWIFT_SKIP_ROWS found no row to stand in for one with {", ".join(sorted(missing))}, and '
                          'without it the ranks would wait for each other. Remove the row from the dataset instead.')
 
-    def _with_image(self, like: Row) -> List[Row]:
+    def _made_up_rows(self, like: Row) -> List[Row]:
+        rows = []
         with tolerating(Exception):  # The template may take no images.
-            return [self.made_up(like, with_image=True)]
-        return []
+            rows.append(self.made_up(like, with_image=True))
+        return [*rows, self.made_up(like)]  # Some templates give tensors for text too.
 
     def _search(self) -> Iterator[Row]:
         """For audio and video. A stream cannot be searched without moving it on."""

@@ -50,7 +50,7 @@ class _Reach(Listener):
         if not self._has_looked:
             self._has_looked = True
             if gap := self._gap():
-                logger.info(f'{gap}, out of reach of the guard. If batch shapes vary, {_WAY_OUT}.')
+                logger.info(f'Attention is out of reach of the guard. {gap}. If batch shapes vary, {_WAY_OUT}.')
 
     def _gap(self) -> Optional[str]:
         model = self._trainer.model
@@ -61,7 +61,7 @@ class _Reach(Listener):
             if any(value is self._guard.sdpa for value in names.values()):
                 return f'{names.get("__name__")} has its own reference to scaled_dot_product_attention'
         if not self._guard._has_guarded and getattr(model.config, '_attn_implementation', None) == 'sdpa':
-            return 'No attention call of the first step was guarded: if the model makes any, they are'
+            return 'The model uses SDPA, but the guard saw no call of it in the first step'
         return None
 
     def on_exit(self, error: Optional[BaseException]) -> None:
