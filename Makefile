@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet -c requirements/constraints.txt
 SOURCES := swift swift_doctor examples benchmarks
 CODE := $(SOURCES) tests setup.py
 
-.PHONY: demo test lint format versions
+.PHONY: demo test lint format versions ledger
 
 demo: $(VENV)/.product
 	$(BIN)/swift-doctor demo
@@ -31,11 +31,14 @@ format: $(VENV)/.tests
 versions: $(VENV)/.tests
 	$(BIN)/python -m benchmarks.versions
 
-$(VENV)/.product: setup.py requirements/framework.txt requirements/constraints.txt
+ledger: $(VENV)/.product
+	$(BIN)/python -m swift_doctor.patching._ledger $(if $(RELEASE),--release '$(RELEASE)')
+
+$(VENV)/.product: setup.py requirements/framework.txt requirements/training.txt requirements/constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	@echo 'Installing torch and ms-swift into $(VENV); this takes a few minutes.'
 	$(PIP) torch
-	$(PIP) --editable .
+	$(PIP) -r requirements/training.txt --editable .
 	touch $@
 
 $(VENV)/.tests: $(VENV)/.product requirements/tests.txt
