@@ -11,8 +11,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .errors import DoctorError
-from .patching import operations
-from .patching.target import NEWEST_TESTED, Target
 from .text import printable
 
 
@@ -25,10 +23,17 @@ def _note(text: str) -> None:
 
 
 def _apply(args: argparse.Namespace) -> None:
+    from .patching import operations
+    from .patching._copy import make_copy
+    from .patching._requirements import require_patchable_copy
+    from .patching.target import NEWEST_TESTED, Target
     target = Target.find(args.target)
     if args.copy_to:
-        operations.patched_files(target)  # Refuse before copying.
-        target = operations.copy_to(target, args.copy_to)
+        require_patchable_copy(target)
+        copy = make_copy(target, args.copy_to)
+        if copy.refreshed:
+            _say(f'The copy was out of date. It now follows {target}.')
+        target = copy.target
     _say(f'Applied the patch to {target}.' if operations.apply(target) else f'Already applied to {target}.')
     if args.copy_to:
         _say(f'Train with: PYTHONPATH={shlex.quote(str(target.package.parent))} swift sft ...')
@@ -37,14 +42,19 @@ def _apply(args: argparse.Namespace) -> None:
 
 
 def _revert(args: argparse.Namespace) -> None:
+    from .patching import operations
+    from .patching.target import Target
     target = Target.find(args.target)
     _say(f'Reverted {target}.' if operations.revert(target) else f'Nothing to revert in {target}.')
 
 
 def _status(args: argparse.Namespace) -> None:
+    from .patching._status import examine
+    from .patching.operations import STATES
+    from .patching.target import Target
     target = Target.find(args.target)
-    state = operations.status(target)
-    _say(f'{state}: {target}\n{operations.STATES[state]}')
+    status = examine(target)
+    _say('\n'.join([f'{status.state}: {target}', STATES[status.state], *status.details]))
 
 
 def _demo(args: argparse.Namespace) -> None:
@@ -63,10 +73,12 @@ def _explain(args: argparse.Namespace) -> None:
 
 
 def _rows(args: argparse.Namespace) -> None:
-    from .rows.lookup import Relocation, find_rows
-    from .rows.output import to_json, to_text, write_skip_file
+    from .patching._requirements import require_training_stack
     if (args.longest or args.line) and not args.skip_file:
         raise DoctorError('--longest and --line choose the rows for --skip-file, which was not given.')
+    require_training_stack('rows')  # Before the imports, which need it.
+    from .rows.lookup import Relocation, find_rows
+    from .rows.output import to_json, to_text, write_skip_file
     listing = find_rows(args.run, args.step, args.rank, Relocation(args.dataset, args.model))
     _say(json.dumps(to_json(listing), indent=2, ensure_ascii=False) if args.json else to_text(listing))
     for note in listing.notes:

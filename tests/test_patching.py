@@ -1,3 +1,4 @@
+"""apply, revert and status on releases of ms-swift as installers leave them."""
 import difflib
 import os
 import py_compile
@@ -10,17 +11,9 @@ from swift_doctor.patching import operations, target
 from swift_doctor.patching.patch_set import HOOKED_FILES
 from swift_doctor.patching.target import Target
 from .harness import BIN, doctor
+from .patching_support import MIXIN, apply_first_release, download, snapshot, state, succeed, with_record
 
 LAST_RELEASES = ['4.0.4', '4.1.3', '4.2.3', '4.3.2', '4.4.2', '4.5.3', '4.6.0']
-
-
-def snapshot(folder):
-    paths = (path for path in folder.rglob('*') if '__pycache__' not in path.parts)
-    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in paths}
-
-
-def state(folder):
-    return doctor('status', '--target', folder).stdout.partition(':')[0]
 
 
 def install(tool, python, version, *options):
@@ -34,10 +27,7 @@ def wheels(tmp_path_factory):
     folder = tmp_path_factory.mktemp('wheels')
 
     def wheel(version):
-        if not list(folder.glob(f'*-{version}-*')):
-            download = [sys.executable, '-m', 'pip', 'download', '--quiet', '--no-deps', '--dest', folder]
-            subprocess.run([*download, f'ms-swift=={version}'], check=True)
-        return next(folder.glob(f'*-{version}-*'))
+        return next(folder.glob(f'*-{version}-*'), None) or download(version, folder)
 
     return wheel
 
@@ -88,16 +78,29 @@ def test_hard_links_and_crlf_survive(checkout, tmp_path):
 
 
 def test_partial_and_outdated_patches_are_mended_and_reverted(checkout):
-    clean, mixin = snapshot(checkout), checkout / 'swift/trainers/mixin.py'
-    doctor('apply', '--target', checkout)
+    clean = snapshot(with_record(checkout))
+    succeed('apply', '--target', checkout)
     applied = snapshot(checkout)
-    mixin.write_bytes(clean['swift/trainers/mixin.py'])
-    assert state(checkout) == 'partial' and doctor('apply', '--target', checkout) and snapshot(checkout) == applied
+    (checkout / MIXIN).write_bytes(clean[MIXIN])
+    assert state(checkout) == 'partial'
+    assert doctor('apply', '--target', checkout).returncode == 0 and snapshot(checkout) == applied
     for command, expected in (('apply', applied), ('revert', clean)):
-        (checkout / 'swift/diagnostics/old.py').write_text('# Copyright\n# diagnostics: fallback\n')
-        mixin.write_bytes(b'import swift.diagnostics.old  # diagnostics\n' + mixin.read_bytes())
-        assert state(checkout) == 'outdated' and doctor(command, '--target',
-                                                        checkout) and snapshot(checkout) == expected
+        succeed('revert', '--target', checkout)
+        assert state(apply_first_release(checkout)) == 'outdated'
+        assert doctor(command, '--target', checkout).returncode == 0 and snapshot(checkout) == expected
+
+
+def test_the_cache_of_uv_is_not_altered_through_its_symlinks(wheels, tmp_path):
+    site, cache = tmp_path / 'site', tmp_path / 'cache'
+    install('uv', sys.executable, wheels('4.6.0'), '--target', site, '--link-mode', 'symlink', '--cache-dir', cache)
+    assert (site / MIXIN).resolve().is_relative_to(cache)
+    installed, cached = snapshot(site), snapshot(cache)
+    succeed('apply', '--target', site)
+    assert state(site) == 'applied' and snapshot(cache) == cached
+    succeed('revert', '--target', site)
+    assert snapshot(site) == installed
+    target.replace_file(site / 'swift/cli/sft.py', b'pass\n')
+    assert (site / 'swift/cli/sft.py').read_bytes() == b'pass\n' and snapshot(cache) == cached
 
 
 @pytest.mark.parametrize('name, old, new, message', [
@@ -118,6 +121,18 @@ def test_a_read_only_install_is_copied(checkout, tmp_path):
     assert '--copy-to' in doctor('apply', '--target', checkout).stderr
     assert 'PYTHONPATH=' in doctor('apply', '--target', checkout, '--copy-to', tmp_path / 'copy').stdout
     assert state(tmp_path / 'copy') == 'applied' and snapshot(checkout) == before
+
+
+def test_a_patched_read_only_install_needs_no_write(checkout):
+    succeed('apply', '--target', checkout)
+    (checkout / '.swift-doctor.lock').touch()  # As a kill leaves it.
+    folders = [checkout, *(path for path in checkout.rglob('*') if path.is_dir())]
+    for folder in folders:
+        folder.chmod(0o555)
+    before = [folder.stat().st_mtime_ns for folder in folders]
+    assert state(checkout) == 'applied' and 'Already applied' in succeed('apply', '--target', checkout)
+    assert 'read-only' in doctor('revert', '--target', checkout).stderr
+    assert [folder.stat().st_mtime_ns for folder in folders] == before
 
 
 def test_an_interruption_at_any_point_leaves_no_hook_without_its_code(checkout, monkeypatch):

@@ -11,7 +11,7 @@ FEATURES = ('fallback', 'prevention', 'statistics', 'incidents')
 # In the order of patching: the hooks in mixin.py call the one in base.py.
 HOOKED_FILES = ('template/base.py', 'trainers/mixin.py')
 
-# The two marks are how any release finds what any other has put in, so they must never change.
+# The marks show a reader what the patch put in. Anybody can type them, so only the ledger proves who wrote a line.
 LINE_MARK = b'  # diagnostics'
 _FILE_MARK = re.compile(rb'\A#[^\n]*\n# diagnostics: (\w+)\r?\n')
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 from ..errors import DoctorError
+from ._hooks import find_hooks, parse
 from .patch_set import LINE_MARK, Insertion
 
 
@@ -14,25 +15,18 @@ def marked_lines(source: bytes) -> list[bytes]:
 
 
 def remove_hooks(source: bytes) -> bytes:
-    kept, in_method = [], False
-    for line in source.splitlines(keepends=True):
-        if line.rstrip(b'\r\n').endswith(LINE_MARK):
-            in_method = in_method or line.lstrip().startswith(b'def ')
-            continue
-        if line.strip() or not in_method:  # An inserted method brought the blank line that follows it.
-            kept.append(line)
-        in_method = False
-    return b''.join(kept)
+    """Removes exactly what a release inserted. A line that somebody wrote or edited stays, with or without the mark."""
+    return find_hooks(source).without
 
 
 def insert_hooks(source: bytes, insertions: Iterable[Insertion], name: str) -> bytes:
     newline = b'\r\n' if b'\r\n' in source else b'\n'
     try:
         for insertion in insertions:
-            at = _line_index(ast.parse(source), insertion, name)
+            at = _line_index(parse(source), insertion, name)
             lines = source.splitlines(keepends=True)
             source = b''.join([*lines[:at], *(line + newline for line in insertion.lines), *lines[at:]])
-        ast.parse(source)
+        parse(source)
     except (SyntaxError, ValueError) as error:
         raise DoctorError(f'{name} is not valid Python: {error}') from error
     return source

@@ -4,16 +4,18 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from packaging.version import InvalidVersion, Version
 from pathlib import Path
 
 from ..errors import DoctorError
+from . import _files
 
 NEWEST_TESTED = (4, 6)
-TEMPORARY_SUFFIX = '.swift-doctor-tmp'
+TEMPORARY_SUFFIX = _files.TEMPORARY_SUFFIX
+_SUPPORTED_MAJOR = 4
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,31 @@ class Target:
 
     @property
     def release(self) -> tuple[int, ...]:
-        return tuple(int(part) for part in re.findall(r'\d+', self.version)[:2])
+        """Major and minor; empty if the version is unknown."""
+        try:
+            return Version(self.version).release[:2]
+        except InvalidVersion:  # A fork's own, such as 4.1.0-ourlab.
+            return tuple(int(part) for part in re.findall(r'\d+', self.version)[:2])
+
+    @property
+    def is_supported(self) -> bool:
+        return self.release[:1] == (_SUPPORTED_MAJOR, )
 
     def require_supported(self) -> None:
-        if self.release[:1] != (4, ):
-            raise DoctorError(f'{self} is not supported: the patch is for ms-swift 4.x.')
+        if not self.is_supported:
+            raise DoctorError(f'{self} is not supported: the patch needs ms-swift 4.x. '
+                              '`swift-doctor explain` still reads the logs of this version.')
 
     def read(self, name: str) -> bytes:
         try:
             return (self.package / name).read_bytes()
         except OSError as error:
             raise DoctorError(f'Cannot read {self.package / name}: {error.strerror}.') from error
+
+    def destination(self, name: str) -> Path:
+        """Where to write a file. If all files are links, they lead to a store that other environments use too."""
+        path = self.package / name
+        return path if os.path.islink(self.package / 'version.py') else _files.destination(path)
 
     @property
     def record(self) -> Path | None:
@@ -59,25 +75,28 @@ class Target:
     def list_in_record(self, names: Iterable[str]) -> None:
         """So that pip and uv remove the added files with ms-swift; left behind, they would shadow the next one."""
         if self.record is not None:
-            old = self.record.read_bytes()
-            newline = b'\r\n' if b'\r\n' in old else b'\n'
-            ours = b''.join(f'swift/{name},,'.encode() + newline for name in names)
-            replace_file(self.record, ours + re.sub(rb'(?m)^swift/diagnostics/[^,\n]*\.py,,\r?\n', b'', old))
+            _files.write_atomically(self.record, _listing(self.record.read_bytes(), names))
+
+    def listed_in_record(self, names: Iterable[str]) -> bool:
+        """Whether `list_in_record` has nothing to do."""
+        if self.record is None:
+            return True
+        content = self.record.read_bytes()
+        return content == _listing(content, names)
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """By a rename: it is atomic, and it leaves alone the cache that uv has hard-linked the old file to."""
-    if path.exists() and path.read_bytes() == content:
-        return
-    temporary = path.with_name(path.name + TEMPORARY_SUFFIX)
-    try:
-        temporary.write_bytes(content)
-        if path.exists():
-            shutil.copymode(path, temporary)
-        os.replace(temporary, path)
-    finally:
-        if temporary.exists():
-            temporary.unlink()
+    """By a rename: it is atomic, and it leaves alone the cache that uv has hard-linked the old file to.
+
+    It follows a symbolic link and keeps the file's mode. Of several callers at once, the last one wins.
+    """
+    _files.write_atomically(_files.destination(path), content)
+
+
+def _listing(record: bytes, names: Iterable[str]) -> bytes:
+    newline = b'\r\n' if b'\r\n' in record else b'\n'
+    ours = b''.join(f'swift/{name},,'.encode() + newline for name in names)
+    return ours + re.sub(rb'(?m)^swift/diagnostics/[^,\n]*\.py,,\r?\n', b'', record)
 
 
 def _imported_package() -> Path:
