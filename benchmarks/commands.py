@@ -10,9 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model, to_argv
-from swift_doctor.patching import operations
-from swift_doctor.patching.target import Target
+from swift_doctor.demo._launch import SftRun, patched_copy
+from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model
 from .common import measure, print_table, spread
 from .synthetic import console_lines, simulate, write_records
 
@@ -32,12 +31,11 @@ def make_records(folder: Path, steps: int) -> list[Any]:
 
 
 def make_run(folder: Path, rows: int) -> list[Any]:
-    operations.apply(operations.copy_to(Target.find(), folder))
     flags = dict(CPU_FLAGS, model=make_model(folder / 'model'), dataset=make_dataset(folder / 'a.jsonl', rows, 20, 200))
-    flags.update(lazy_tokenize=True, max_steps=1, per_device_train_batch_size=4, output_dir=folder / 'run')
-    env = {'PYTHONPATH': str(folder), 'MODELSCOPE_CACHE': str(folder)}
-    measure([sys.executable, folder / 'swift/cli/sft.py', *to_argv(flags)], env)
-    return ['rows', folder / 'run', '--step', 1]
+    flags.update(lazy_tokenize=True, max_steps=1, per_device_train_batch_size=4)
+    run = SftRun(patched_copy(folder), folder / 'run', flags, {'MODELSCOPE_CACHE': str(folder)})
+    measure(run.command, run.environment)
+    return ['rows', run.output_dir, '--step', 1]
 
 
 CASES: dict[str, tuple[Any, float, int]] = {  # how to make the input, its size, and how often to time it

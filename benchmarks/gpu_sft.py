@@ -2,16 +2,12 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
-from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model, to_argv
+from swift_doctor.demo._launch import SftRun, patched_copy, stock_copy
+from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model
 from swift_doctor.explain.report import explain
-from swift_doctor.patching import operations
-from swift_doctor.patching.target import Target
 from .common import print_table
 
 STEPS, FULL_FROM = 240, 60
@@ -27,8 +23,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('out', type=Path, help='a new folder for the runs and their logs')
     out = parser.parse_args().out.resolve()
-    operations.revert(operations.copy_to(Target.find(), out / 'swift-stock'))
-    operations.apply(operations.copy_to(Target.find(), out / 'swift-patched'))
+    copies = {'stock': stock_copy(out / 'swift-stock'), 'patched': patched_copy(out / 'swift-patched')}
+    search_path = os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), os.environ.get('PYTHONPATH')]))
     flags = dict(CPU_FLAGS, use_cpu=False, torch_dtype='bfloat16', bf16=True, learning_rate=1e-3, max_steps=STEPS)
     flags.update(
         model=make_model(out / 'model', 1024, 128),
@@ -38,15 +34,14 @@ def main() -> None:
     table = []
     reference: list[dict[str, float]] = []
     for name, (copy, guard, full_from) in RUNS.items():
-        root = out / f'swift-{copy}'
-        path = os.pathsep.join([str(root), str(Path(__file__).parent.parent), os.environ.get('PYTHONPATH', '')])
-        env = dict(os.environ, PYTHONPATH=path, SWIFT_SDPA_GUARD=guard, FILL_CARD_AT=str(full_from))
-        with open(out / f'{name}.log', 'w') as log:
-            command = [sys.executable, str(root / 'swift/cli/sft.py'), *to_argv({**flags, 'output_dir': out / name})]
-            subprocess.run(command, env=env, stdout=log, stderr=log)
-        logs = [line for line in map(json.loads, (out / name / 'logging.jsonl').open()) if 'loss' in line]
+        variables = dict(PYTHONPATH=search_path, SWIFT_SDPA_GUARD=guard, FILL_CARD_AT=str(full_from))
+        run, log = SftRun(copies[copy], out / name, flags, variables), out / f'{name}.log'
+        with run.started(log) as process:
+            process.wait()
+        if not (logs := run.logged_steps()):
+            raise SystemExit(f'The {name} run did not start. See {log}.')
         reference = reference or logs
-        failure = explain([str(out / f'{name}.log')]).failure
+        failure = explain([str(log)]).failure
         table.append([
             name,
             f'died at step {failure.step} ({failure.kind.name})' if failure else 'finished',

@@ -2,19 +2,16 @@
 from __future__ import annotations
 
 import argparse
-import json
 import random
 import statistics
-import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 from tqdm import tqdm
 from typing import Any
 
-from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model, to_argv, write_jsonl
-from swift_doctor.patching import operations
-from swift_doctor.patching.target import Target
+from swift_doctor.demo._launch import SftRun, patched_copy, stock_copy
+from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model, write_jsonl
 from .common import measure, print_table, spread
 
 ONE_TOKEN_WORDS = 'the of and to in is that it for on with as was by at from this have or one'.split()
@@ -44,8 +41,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         flags = {**CPU_FLAGS, **workload(args.workload, folder), 'max_length': 8192}
-        operations.revert(operations.copy_to(Target.find(), folder / 'stock'))
-        operations.apply(operations.copy_to(Target.find(), folder / 'patched'))
+        copies = {'stock': stock_copy(folder / 'stock'), 'patched': patched_copy(folder / 'patched')}
         variants: dict[str, tuple[str, str, dict[str, Any]]] = {
             'stock': ('stock', '', {}),
             'patched (auto)': ('patched', 'auto', {}),
@@ -56,12 +52,10 @@ def main() -> None:
         names = list(variants)
         order = [name for i in range(args.rounds) for name in names[i % len(names):] + names[:i % len(names)]]
         for i, name in enumerate(tqdm(order, disable=None)):
-            root, guard, extra = variants[name]
-            argv = to_argv({**flags, **extra, 'output_dir': folder / f'run{i}'})
-            env = {'PYTHONPATH': str(folder / root), 'SWIFT_SDPA_GUARD': guard}
-            peaks[name].append(measure([sys.executable, folder / root / 'swift/cli/sft.py', *argv], env)[1])
-            lines = (folder / f'run{i}' / 'logging.jsonl').read_text().splitlines()
-            last = [log for log in map(json.loads, lines) if 'loss' in log][-1]
+            copy, guard, extra = variants[name]
+            run = SftRun(copies[copy], folder / f'run{i}', {**flags, **extra}, {'SWIFT_SDPA_GUARD': guard})
+            peaks[name].append(measure(run.command, run.environment)[1])
+            last = run.logged_steps()[-1]
             seconds[name].append(last['train_speed(s/it)'])
             losses[name] = last['loss']
     limit = statistics.median(seconds['no padding'])

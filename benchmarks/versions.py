@@ -10,9 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model, to_argv
-from swift_doctor.patching import operations
-from swift_doctor.patching.target import Target
+from swift_doctor.demo._launch import SftRun, patched_copy, stock_copy
+from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model
 from .common import measure, print_table
 
 STACKS = [('4.0.0', '4.57.*'), ('4.0.0', '5.2.0'), ('4.6.0', '4.57.*'), ('4.6.0', '5.19.0')]
@@ -22,17 +21,15 @@ PLUGIN = ('from swift_doctor.demo.simulated_cudnn import SimulatedCudnn\n'
 
 def check_installed(folder: Path) -> list[Any]:
     """Stock against patched with a simulated cuDNN failure; then `rows`, and a run that skips one of them."""
-    operations.revert(operations.copy_to(Target.find(), folder / 'stock'))
-    operations.apply(operations.copy_to(Target.find(), folder / 'patched'))
+    copies = {'stock': stock_copy(folder / 'stock'), 'patched': patched_copy(folder / 'patched')}
     flags = dict(CPU_FLAGS, model=make_model(folder / 'model'), dataset=make_dataset(folder / 'a.jsonl', 64, 10, 200))
     flags.update(max_steps=6, per_device_train_batch_size=2, gradient_accumulation_steps=2, learning_rate=1e-3)
     (folder / 'plugin.py').write_text(PLUGIN)
 
-    def train(copy: str, name: str, skip: str = '', **more: Any) -> list[dict[str, Any]]:
-        argv = to_argv({**flags, **more, 'output_dir': folder / name})
-        env = {'PYTHONPATH': str(folder / copy), 'SWIFT_SKIP_ROWS': skip}
-        measure([sys.executable, folder / copy / 'swift/cli/sft.py', *argv], env)
-        return [line for line in map(json.loads, (folder / name / 'logging.jsonl').open()) if 'loss' in line]
+    def train(copy: str, name: str, skip: str = '', **more: object) -> list[dict[str, float]]:
+        run = SftRun(copies[copy], folder / name, {**flags, **more}, {'SWIFT_SKIP_ROWS': skip})
+        measure(run.command, run.environment)
+        return run.logged_steps()
 
     stock, patched = train('stock', 'a'), train('patched', 'b', external_plugins=folder / 'plugin.py')
     gap = max(abs(own[key] / base[key] - 1) for own, base in zip(patched, stock) for key in ('loss', 'grad_norm'))
