@@ -157,5 +157,6 @@ def test_an_interruption_at_any_point_leaves_no_hook_without_its_code(checkout, 
 
 
 def test_an_editable_install_is_found(checkout):
-    assert str(checkout) in doctor('apply', env={**os.environ, 'PYTHONPATH': str(checkout)}).stdout
+    search_path = os.pathsep.join(filter(None, [str(checkout), os.environ.get('PYTHONPATH')]))
+    assert str(checkout) in doctor('apply', env={**os.environ, 'PYTHONPATH': search_path}).stdout
     assert state(checkout) == 'applied'

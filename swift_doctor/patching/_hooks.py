@@ -13,8 +13,8 @@ from ._releases import Block, known_blocks
 from .patch_set import LINE_MARK
 
 PACKAGE = 'swift.diagnostics'
-# A command looks at each hooked file several times, in up to four forms, and parsing is most of its work.
-CACHED_SOURCES = 16
+# A command looks at each file several times, and parsing is most of its work. This is more than it ever sees.
+CACHED_SOURCES = 256
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def parse(source: bytes) -> ast.Module:
         return ast.parse(source)
 
 
-@lru_cache(2 * CACHED_SOURCES)
+@lru_cache(CACHED_SOURCES)
 def syntax_error(source: bytes) -> tuple[int, str] | None:
     """The line and the reason. Compiling finds errors that parsing does not, such as `return` outside a function."""
     try:

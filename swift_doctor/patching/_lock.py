@@ -2,7 +2,8 @@
 
 The lock is `flock`, through filelock. NFS passes it to the server, and the kernel frees it when its holder dies. So
 there is no stale lock to break, and no need for clocks that agree. Some mounts (NFS with `nolock`, Lustre without
-`flock`) do not share locks, so the callers also take care that equal commands do not disturb each other.
+`flock`) do not share locks. Even there, many nodes can apply the patch to a clean ms-swift, or make a new copy, at
+once: they all write the same bytes, and each file changes in one step.
 """
 from __future__ import annotations
 

@@ -9,6 +9,8 @@ from ._change import hooked_files
 from ._survey import Survey
 from .target import Target
 
+_OLDEST = (4, )  # 3.x has other modules. A newer or unknown version may well work.
+
 
 def require_training_stack(command: str) -> Target:
     """Gives the installed ms-swift, without importing it or torch."""
@@ -18,7 +20,7 @@ def require_training_stack(command: str) -> Target:
         target = Target.find()
     except DoctorError:
         raise DoctorError(f'{needs}, but ms-swift is not installed for {sys.executable}. {way_out}') from None
-    if not target.is_supported:
+    if target.release and target.release < _OLDEST:
         raise DoctorError(f'{needs}, but found {target}. {way_out}')
     if importlib.util.find_spec('torch') is None:
         raise DoctorError(f'{needs}, but torch is not installed for {sys.executable}. {way_out}')

@@ -17,9 +17,9 @@ from .target import Target
 
 FOLDER = 'diagnostics'
 # `=======` is left out, because it also underlines headings in docstrings.
-_CONFLICT_MARKER = re.compile(rb'(?m)^(<{7}|>{7})( |\r?$)')
+_CONFLICT_MARKER = re.compile(rb'\n(<{7}|>{7})(?!\S)')
 _WAYS_OUT = {  # The gravest first.
-    'conflict': 'Resolve the conflict with git. In a hooked file, keep the side without the patch.',
+    'conflict': 'Resolve the conflict. You can drop the lines of the patch: `swift-doctor apply` adds them again.',
     'broken': 'Correct the file, or install ms-swift again.',
     'edited': 'Undo each edit. Or save your work elsewhere, and delete those lines and files.',
 }
@@ -123,7 +123,7 @@ class Survey:
     def _conflicts(self) -> Iterator[Fault]:
         added = {name: content for name, content in self.others.items() if known_digests(name)}
         for name, content in {**self.sources, **added}.items():
-            for marker in _CONFLICT_MARKER.finditer(content):
+            for marker in _CONFLICT_MARKER.finditer(b'\n' + content):
                 line = content.count(b'\n', 0, marker.start()) + 1
                 yield Fault('conflict', self.target.package / name, line, 'a conflict marker from git')
 
@@ -141,7 +141,7 @@ class Survey:
     def _first_edit(self, name: str) -> int | None:
         """Known only for the running release: of the others, the ledger has just digests."""
         original = added_files().get(name)
-        if original is None or self.has_old_parts:
+        if original is None or self.has_old_parts or not self.ours:
             return None
         pairs = itertools.zip_longest(original.splitlines(), self.others[name].splitlines())
         return next((number for number, (old, new) in enumerate(pairs, 1) if old != new), None)

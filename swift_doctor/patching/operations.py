@@ -18,8 +18,7 @@ STATES = {
     'partial': 'Part of the patch is missing, as after an upgrade or an interruption. `swift-doctor apply` mends it.',
     'edited': 'A line or a file of the patch was edited. `apply` and `revert` refuse, so that the edit is not lost.',
     'conflict': 'A file has conflict markers from git, so ms-swift may not start. `apply` and `revert` refuse.',
-    'broken':
-    'A file that the patch changes is not valid Python, so ms-swift cannot train. `apply` and `revert` refuse.',
+    'broken': 'A file of ms-swift is not valid Python, so it cannot train. `apply` and `revert` refuse.',
     'included': 'The diagnostics, or some of them, are a part of this ms-swift. `apply` and `revert` refuse.',
     'unsupported': 'This version is not supported: the patch needs ms-swift 4.x. `swift-doctor explain` still works.',
 }
