@@ -18,6 +18,7 @@ from .patching_support import BASE, MIXIN, append, apply_first_release, excerpt,
 
 AT_ONCE = 8
 HUNG_SECONDS = 60
+COPYING = ('copy', 'refresh')
 FILE_EVENTS = ('fcntl.flock', 'os.chmod', 'os.chown', 'os.link', 'os.mkdir', 'os.remove', 'os.rename', 'os.rmdir',
                'os.symlink', 'os.truncate', 'os.utime')
 
@@ -40,7 +41,7 @@ class Job:
         self.tree, self.source = self.folder / 'tree', excerpt(self.stock_root, self.folder / 'source')
         self.tree.mkdir()
         if self.name == 'refresh':
-            self.run()
+            self.copy()
             append(self.tree / BASE, 'MINE = 1\n')
             append(self.source / MIXIN, 'NEW = 1\n')
         elif self.name != 'copy':
@@ -58,11 +59,12 @@ class Job:
         shutil.rmtree(self.tree)
         shutil.copytree(self.folder / 'start', self.tree)
 
+    def copy(self):
+        return operations.copy_to(Target.find(self.source), self.tree)
+
     def run(self):
-        if self.name in ('copy', 'refresh'):
-            succeed('apply', '--target', self.source, '--copy-to', self.tree)
-        else:
-            succeed('revert' if self.name == 'revert' else 'apply', '--target', self.tree)
+        change = operations.revert if self.name == 'revert' else operations.apply
+        change(self.copy() if self.name in COPYING else Target.find(self.tree))
 
     def code(self):
         """What `import swift` would read of the files that the patch touches."""
@@ -158,8 +160,8 @@ def kill_everywhere(name, stock_root, folder):
 
     def doomed(point):
         die_at(point)
-        if name == 'copy':  # What follows is the job 'apply'.
-            operations.copy_to(Target.find(job.source), job.tree)
+        if name in COPYING:  # What follows the copying is the job 'apply'.
+            job.copy()
         else:
             job.run()
 

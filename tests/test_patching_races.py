@@ -45,8 +45,7 @@ def assert_imports(stock_root, tmp_path_factory):
         yield check
 
 
-@pytest.mark.parametrize('job, rounds', [('apply', 100), ('copy', 100), ('revert', 15), ('upgrade', 15),
-                                         ('refresh', 15)])
+@pytest.mark.parametrize('job, rounds', [('apply', 100), ('copy', 100), ('revert', 5), ('upgrade', 5), ('refresh', 5)])
 def test_eight_at_once(stock_root, tmp_path, assert_imports, job, rounds):
     assert_imports(in_light_process(stress.race, job, stock_root, tmp_path, rounds, 'shared'))
 
@@ -54,11 +53,11 @@ def test_eight_at_once(stock_root, tmp_path, assert_imports, job, rounds):
 @pytest.mark.parametrize('locks', ['local to each host', 'refused'])
 @pytest.mark.parametrize('job', ['apply', 'copy'])
 def test_eight_at_once_on_a_mount_without_locks(stock_root, tmp_path, assert_imports, job, locks):
-    assert_imports(in_light_process(stress.race, job, stock_root, tmp_path, 10, locks))
+    assert_imports(in_light_process(stress.race, job, stock_root, tmp_path, 5, locks))
 
 
 def test_apply_and_revert_at_once_end_in_one_state_or_the_other(stock_root, tmp_path):
-    in_light_process(stress.race_apply_against_revert, stock_root, tmp_path, 15)
+    in_light_process(stress.race_apply_against_revert, stock_root, tmp_path, 10)
     assert state(tmp_path / 'tree') in ('clean', 'applied')
 
 

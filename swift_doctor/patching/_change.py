@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..errors import DoctorError
-from ._files import TEMPORARY_SUFFIX, copy_access, is_writable, list_folder, temporaries_beside, write_atomically
+from ._files import TEMPORARY_SUFFIX, copy_access, is_writable, names_in, temporaries_beside, write_atomically
 from ._hooks import CACHED_SOURCES, syntax_error
 from ._lock import lock_path, locked
 from ._releases import digest, running_release
@@ -131,7 +131,8 @@ def _written_outside_folder(target: Target) -> list[Path]:
 
 
 def _temporaries(target: Target) -> list[Path]:
-    inside = [path for path in list_folder(target.package / FOLDER) if path.name.endswith(TEMPORARY_SUFFIX)]
+    folder = target.package / FOLDER
+    inside = [folder / name for name in names_in(folder) if name.endswith(TEMPORARY_SUFFIX)]
     return inside + [other for path in _written_outside_folder(target) for other in temporaries_beside(path)]
 
 
@@ -140,7 +141,7 @@ def _is_tidy(target: Target, patched: bool) -> bool:
     if lock_path(target.package).exists() or _temporaries(target):
         return False
     folder = target.package / FOLDER
-    if not patched and folder.is_dir() and all(path.name == '__pycache__' for path in list_folder(folder)):
+    if not patched and folder.is_dir() and names_in(folder) in ([], ['__pycache__']):
         return False
     return target.ships_diagnostics or target.listed_in_record(added_files() if patched else [])
 

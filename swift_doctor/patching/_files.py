@@ -15,6 +15,8 @@ GONE = (errno.ENOENT, errno.ESTALE)  # NFS gives the second for a file that anot
 
 def destination(path: Path) -> Path:
     """The file that a write to `path` should replace: the one that it links to, unless that is in uv's cache."""
+    if not path.is_symlink():
+        return path
     real = Path(os.path.realpath(path))
     in_uv_cache = any(
         re.fullmatch(r'archive-v\d+', folder.name) and (folder.parent / 'CACHEDIR.TAG').exists()
@@ -30,13 +32,13 @@ def temporary_beside(path: Path) -> Path:
 def temporaries_beside(path: Path) -> list[Path]:
     """The random part is optional because the first release had none."""
     pattern = re.compile(rf'{re.escape(path.name)}(\.[0-9a-f]+)?{re.escape(TEMPORARY_SUFFIX)}')
-    return [other for other in list_folder(path.parent) if pattern.fullmatch(other.name)]
+    return [path.with_name(name) for name in names_in(path.parent) if pattern.fullmatch(name)]
 
 
-def list_folder(folder: Path) -> list[Path]:
+def names_in(folder: Path) -> list[str]:
     """Empty if there is no such folder."""
     try:
-        return sorted(folder.iterdir())
+        return sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
         return []
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import DoctorError
 from . import _git
-from ._files import list_folder, read_if_there
+from ._files import names_in, read_if_there
 from ._hooks import PACKAGE, Hooks, find_hooks, syntax_error
 from ._releases import Release, digest, known_digests, known_releases, running_release
 from .patch_set import HOOKED_FILES, added_files, feature_of
@@ -50,8 +50,8 @@ class Survey:
         hooked = [name for name in HOOKED_FILES if target.is_supported or (target.package / name).is_file()]
         sources = {name: target.read(name) for name in hooked}
         ours, others = {}, {}
-        for path in list_folder(target.package / FOLDER):
-            name = f'{FOLDER}/{path.name}'
+        for name in (f'{FOLDER}/{name}' for name in names_in(target.package / FOLDER)):
+            path = target.package / name
             if path.suffix != '.py' or path.is_dir() or (content := read_if_there(path)) is None:
                 continue
             if digest(content) in known_digests(name):
