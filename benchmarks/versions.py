@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import json
+import re
 import subprocess
 import sys
 import sysconfig
@@ -17,6 +18,7 @@ from .common import measure, print_table
 STACKS = [('4.0.0', '4.57.*'), ('4.0.0', '5.2.0'), ('4.6.0', '4.57.*'), ('4.6.0', '5.19.0')]
 PLUGIN = ('from swift_doctor.demo.simulated_cudnn import SimulatedCudnn\n'
           "cudnn = SimulatedCudnn(fail_in='backward', fail_at=3).__enter__()\n")
+_TROUBLE = re.compile('mask stays|training goes on|out of reach')
 
 
 def check_installed(folder: Path) -> list[Any]:
@@ -28,7 +30,11 @@ def check_installed(folder: Path) -> list[Any]:
 
     def train(copy: str, name: str, skip: str = '', **more: object) -> list[dict[str, float]]:
         run = SftRun(copies[copy], folder / name, {**flags, **more}, {'SWIFT_SKIP_ROWS': skip})
-        measure(run.command, run.environment)
+        with run.started(folder / f'{name}.log') as process:
+            pass
+        console = (folder / f'{name}.log').read_text(errors='replace')
+        if process.returncode or _TROUBLE.search(console):
+            raise SystemExit(f'A run failed, kept its mask, or lost a feature:\n{console[-3000:]}')
         return run.logged_steps()
 
     stock, patched = train('stock', 'a'), train('patched', 'b', external_plugins=folder / 'plugin.py')

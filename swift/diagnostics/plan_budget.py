@@ -99,4 +99,4 @@ class _FixedBudget(PlanBudget):
 
     def announce(self) -> None:
         if self.admitted:
-            logger.info(f'cuDNN attention was available to the first {len(self.admitted)} shape(s) alone.')
+            logger.info(f'Only the first {len(self.admitted)} attention shape(s) could use cuDNN.')

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from copy import copy
 
 COMPATIBILITY = 'compatibility'  # Marks names that an earlier release offered, and the patch itself does not use.
-_MARK = re.compile(r'# feature: (\w+)$')
+_MARK = re.compile(r'# feature: (\w+)\r?$')
 
 
 def marks(source: str) -> dict[int, str]:
@@ -22,10 +22,10 @@ def marks(source: str) -> dict[int, str]:
 
 def cut(source: str, features: Collection[str]) -> str | None:
     """None if nothing of the file is needed."""
-    lines, module = source.split('\n'), ast.parse(source)
     unwanted = [number for number, feature in marks(source).items() if feature not in features]
     if not unwanted:
         return source
+    lines, module = re.split(r'\r?\n', source), ast.parse(source)
     if any(lines[number - 1].startswith('#') for number in unwanted):
         return None
     doomed = {line for number in unwanted for line in _with_comments_above(_marked_by(module, number), lines)}

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..resources import PATCH_SET
+from ._cut import COMPATIBILITY, cut
 
 FEATURES = ('fallback', 'prevention', 'statistics', 'incidents')
 # In the order of patching: the hooks in mixin.py call the one in base.py.
@@ -32,8 +33,17 @@ def feature_of(content: bytes) -> str | None:
 
 
 def added_files(features: Collection[str] = FEATURES) -> dict[str, bytes]:
-    files = {f'diagnostics/{path.name}': path.read_bytes() for path in sorted(PATCH_SET.glob('diagnostics/*.py'))}
-    return {name: content for name, content in files.items() if feature_of(content) in features}
+    """With all features, the files are whole, and so have the names that are kept for compatibility."""
+    return _cut_files([*features, COMPATIBILITY] if set(features) >= set(FEATURES) else features)
+
+
+def _cut_files(features: Collection[str]) -> dict[str, bytes]:
+    files = {}
+    for path in sorted(PATCH_SET.glob('diagnostics/*.py')):
+        content = path.read_bytes()
+        if feature_of(content) in features and (needed := cut(content.decode(), features)) is not None:
+            files[f'diagnostics/{path.name}'] = needed.encode()
+    return files
 
 
 def insertions(name: str, features: Collection[str] = FEATURES) -> list[Insertion]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from swift_patch.diagnostics._schema import SKIP_FORMAT, RowId, SkipEntry, SkipFile, parse_skip_file, skipped_rows
 from ..errors import DoctorError
+from ..patching._lock import LOCK_NAME, locked
 from ..patching.target import replace_file
 from .lookup import Candidate, Listing
 from .wanted import RecordedRow
@@ -20,18 +21,11 @@ _Choice = dict[RecordedRow, list[Candidate]]
 def add_to_skip_file(listing: Listing, path: Path, longest: int | None, places: Sequence[str] | None) -> str:
     """Gives what to tell the user."""
     chosen = _choose(listing, longest, places)
-    skip_file = _read(path)
-    known, new = set(skipped_rows(skip_file)), []
-    for row, meant in chosen.items():
-        for row_id in _ids(listing, row, meant):
-            if not known & {row_id, RowId(row_id.hashes)}:
-                alike = [
-                    each for each in listing.candidates[row.hashes] if RowId(row.hashes, each.content) not in known
-                ]
-                new.append(_entry(row, row_id, [each for each in alike if row_id.content in (None, each.content)]))
-                known.add(row_id)
-    skip_file['rows'] += new
-    replace_file(path, json.dumps(skip_file, indent=1).encode() + b'\n')
+    with locked(path.with_name(path.name + LOCK_NAME)):  # Each node's rows may be added at the same time.
+        skip_file = _read(path)
+        new = _new_entries(listing, chosen, set(skipped_rows(skip_file)))
+        skip_file['rows'] += new
+        replace_file(path, json.dumps(skip_file, indent=1).encode() + b'\n')
 
     sentences = [f'added {_count(new)} row(s) to {path}, which now holds {_count(skip_file["rows"])}.']
     if _count(new) > (len(set(places)) if places else len(chosen)):
@@ -41,6 +35,19 @@ def add_to_skip_file(listing: Listing, path: Path, longest: int | None, places: 
     sentences.append(f'Resume with SWIFT_SKIP_ROWS={shlex.quote(str(path.resolve()))} swift sft ... '
                      '--resume_from_checkpoint CHECKPOINT')
     return ' '.join(sentences)
+
+
+def _new_entries(listing: Listing, chosen: _Choice, known: set[RowId]) -> list[SkipEntry]:
+    entries = []
+    for row, meant in chosen.items():
+        for row_id in _ids(listing, row, meant):
+            if not known & {row_id, RowId(row.hashes)}:
+                alike = [
+                    each for each in listing.candidates[row.hashes] if RowId(row.hashes, each.content) not in known
+                ]
+                entries.append(_entry(row, row_id, [each for each in alike if row_id.content in (None, each.content)]))
+                known = known | {row_id}
+    return entries
 
 
 def _choose(listing: Listing, longest: int | None, places: Sequence[str] | None) -> _Choice:

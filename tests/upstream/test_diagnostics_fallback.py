@@ -79,8 +79,12 @@ class TrainingTestCase(unittest.TestCase):
         """Gives the logged steps."""
         self.output = Path(tempfile.mkdtemp(dir=self.folder))
         paths = ['--model', self.folder / 'model', '--dataset', self.folder / 'rows.jsonl', '--output_dir', self.output]
-        with mock.patch.dict(os.environ, variables):
+        os.environ.update(variables)  # Not `mock.patch.dict`: `datasets` replaces the object that it would restore.
+        try:
             sft_main([*self.FLAGS.split(), *map(str, paths), *flags])
+        finally:
+            for name in variables:
+                del os.environ[name]
         return [line for line in self.read('logging.jsonl') if 'loss' in line]
 
     def read(self, name):
