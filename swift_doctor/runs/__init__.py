@@ -1,1 +1,1 @@
-"""Reads what a run leaves behind: records, `logging.jsonl` and console logs. It draws no conclusions."""
+"""Reads what a run leaves behind, and asks the OS about it. It draws no conclusions, and ends in `_facts.RunFacts`."""

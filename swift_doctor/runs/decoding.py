@@ -14,11 +14,17 @@ from contextlib import nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 
+from .._catalogue import say
 from ..errors import DoctorError
 
 CHUNK_BYTES = 1 << 22
 _ESCAPES = re.compile(r'\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))')
 _NOT_TEXT = re.compile(rb'[\x01-\x06\x0e-\x1a\x1c-\x1f]')
+_SAMPLE_BYTES = 1 << 16  # Enough to tell text from anything else.
+_MOST_CONTROL_BYTES = 1 / 50  # Random bytes have five times this share, and a log next to none.
+_WIDE_SAMPLE_BYTES = 4096
+# Mostly ASCII in UTF-16 has a zero in every other byte. Chinese has none, and a hole in a file has them everywhere.
+_LEAST_HIGH_ZEROS, _MOST_LOW_ZEROS = 1 / 2, 1 / 10
 
 
 def readable(text: str) -> str:
@@ -43,7 +49,7 @@ def read_chunks(path: Path, on_read: Callable[[int], object]) -> Iterator[str]:
 
 
 def _text_blocks(path: Path, on_read: Callable[[int], object]) -> Iterator[bytes]:
-    name = 'Standard input' if str(path) == '-' else path
+    name = say('reading.stdin_as_subject') if str(path) == '-' else path
     blocks = _file_blocks(path, on_read)
     head = next(blocks, b'')
     if head.startswith(b'\x1f\x8b'):
@@ -53,14 +59,19 @@ def _text_blocks(path: Path, on_read: Callable[[int], object]) -> Iterator[bytes
         blocks = (text.encode() for text in codecs.iterdecode(chain([head], blocks), encoding, 'replace'))
         head = next(blocks, b'')
     head = head.removeprefix(codecs.BOM_UTF8)
-    sample = head.replace(b'\0', b'')[:1 << 16]
     if not head.strip():
-        raise DoctorError(f'{name} is empty.')
-    if not sample or len(
-            _NOT_TEXT.findall(sample)) > len(sample) / 50 or head.lstrip(b'\0').count(b'\0') > len(head) / 2:
-        raise DoctorError(f'{name} is a binary file, not a log.')
+        raise DoctorError(say('error.empty', name=name))
+    if _is_binary(head):
+        raise DoctorError(say('error.binary', name=name))
     yield head
     yield from blocks
+
+
+def _is_binary(head: bytes) -> bool:
+    """Zeros at the start do not count: a log that was truncated under its writer has them."""
+    sample = head.replace(b'\0', b'')[:_SAMPLE_BYTES]
+    is_mostly_zeros = head.lstrip(b'\0').count(b'\0') > len(head) / 2
+    return not sample or is_mostly_zeros or len(_NOT_TEXT.findall(sample)) > _MOST_CONTROL_BYTES * len(sample)
 
 
 def _file_blocks(path: Path, on_read: Callable[[int], object]) -> Iterator[bytes]:
@@ -82,7 +93,7 @@ def _gunzip(blocks: Iterator[bytes], name: object) -> Iterator[bytes]:
                     block, stream = stream.unused_data.lstrip(b'\0'), zlib.decompressobj(wbits=31)
         yield stream.flush()
     except zlib.error as error:
-        raise DoctorError(f'{name} is a damaged gzip file: {error}.') from error
+        raise DoctorError(say('error.damaged_gzip', name=name, error=error)) from error
 
 
 def _wide_encoding(head: bytes) -> str | None:
@@ -90,8 +101,8 @@ def _wide_encoding(head: bytes) -> str | None:
         return 'utf-32'
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return 'utf-16'
-    even, odd = head[0:4096:2], head[1:4096:2]
-    for encoding, zeros, letters in (('utf-16-le', odd, even), ('utf-16-be', even, odd)):
-        if zeros.count(0) > len(zeros) / 2 and letters.count(0) < len(letters) / 10:
+    even, odd = head[0:_WIDE_SAMPLE_BYTES:2], head[1:_WIDE_SAMPLE_BYTES:2]
+    for encoding, high, low in (('utf-16-le', odd, even), ('utf-16-be', even, odd)):
+        if high.count(0) > _LEAST_HIGH_ZEROS * len(high) and low.count(0) < _MOST_LOW_ZEROS * len(low):
             return encoding
     return None

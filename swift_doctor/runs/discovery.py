@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from swift_patch.diagnostics._schema import RECORD_FILE, RECORD_FOLDER
+from .._catalogue import say
 from ..errors import DoctorError
 
-_RECORD_FILE = re.compile(r'rank\d+\.jsonl')
+_RECORD_FILE = re.compile(r'\d+'.join(map(re.escape, RECORD_FILE.split('{rank}'))))
 
 
 @dataclass
@@ -33,7 +35,7 @@ def discover(paths: Sequence[str]) -> Sources:
     sources = Sources()
     for path in map(Path, dict.fromkeys(paths)):
         if str(path) != '-' and not path.exists():
-            raise DoctorError(f'{path} does not exist.')
+            raise DoctorError(say('error.missing', path=path))
         if path.is_dir():
             folder = _run_folder(path)
             sources.folders.append(folder)
@@ -47,7 +49,8 @@ def discover(paths: Sequence[str]) -> Sources:
 
 
 def _record_files(folder: Path) -> list[Path]:
-    candidates = [*folder.glob('diagnostics/rank*.jsonl'), *folder.glob('rank*.jsonl')]
+    pattern = RECORD_FILE.format(rank='*')
+    candidates = [*folder.glob(f'{RECORD_FOLDER}/{pattern}'), *folder.glob(pattern)]
     return sorted(path for path in candidates if _RECORD_FILE.fullmatch(path.name) and path.is_file())
 
 
@@ -59,7 +62,7 @@ def _is_run(folder: Path) -> bool:
 
 def _run_folder(path: Path) -> Path:
     name = path.resolve().name
-    if (name == 'diagnostics' or name.startswith('checkpoint-')) and _is_run(path.resolve().parent):
+    if (name == RECORD_FOLDER or name.startswith('checkpoint-')) and _is_run(path.resolve().parent):
         return path.resolve().parent
     if _is_run(path):
         return path
@@ -68,9 +71,9 @@ def _run_folder(path: Path) -> Path:
         if runs:
             stamps = {run: re.fullmatch(r'v(\d+)-(\d{8}-\d{6})', run.name) for run in runs}
             by_name = {run: (match[2], int(match[1])) for run, match in stamps.items() if match}
-            # Copying a folder resets its times, so the names are the better witness.
+            # Copying a folder resets its times, so the dates in the names count first.
             return max(runs, key=by_name.__getitem__ if len(by_name) == len(runs) else _last_written)
-    raise DoctorError(f'{path} holds no run: there is no diagnostics/, logging.jsonl or args.json in it or below it.')
+    raise DoctorError(say('error.no_run', path=path, records=RECORD_FOLDER))
 
 
 def _last_written(folder: Path) -> float:

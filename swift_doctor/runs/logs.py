@@ -9,30 +9,34 @@ from dataclasses import dataclass, field
 from heapq import merge
 from pathlib import Path
 
+from swift_patch.diagnostics._schema import Kind
+from .._catalogue import say
+from ._facts import NONFINITE_LOSS_WEIGHT
+from ._messages import Message, split_messages
 from .decoding import read_chunks
 from .progress import BAR, COLUMNS, METRICS, Progress, bar_role, clock, duration, metric_fields, number
 
 ENDING_CHARS = 1 << 22
-_LOOK_BACK = 64
-# Facts that count wherever they stand. Each pattern starts with a literal, which keeps the search fast.
+_LOOK_BACK = 64  # What is kept of a chunk, because the label of the next chunk's first bar may be in it.
+_LABEL_REACH, _LABEL_CHARS = 30, 20  # Before a bar's `%`: room for its percentage and the end of its label.
+_MOST_UNLABELLED_BARS = 16  # A run has a few. The limit keeps a log of ever new bars from taking quadratic time.
+# What others than the patch print, and counts wherever it stands.
+# Each pattern starts with a literal, which keeps the search fast.
 _FACTS = {
     'old_driver': r'driver on your system is too old[^.\n]{0,60}',
     'no_gpu': r'n_gpu(?:: |=)0\b',
-    'cpu_warning': r'training on the CPU, which can look like a hang: [^\n]{0,200}',
     'use_cpu': r'''use_cpu(?:=|['"]: | )[Tt]rue''',
     'kernel_warning': r'Detected kernel version',
     'other_attention': r'''attn_impl(?:=|['"]: | )['"]?(?:flash|eager)''',
     'group_by_length': r'''group_by_length(?:=|['"]: | )[Tt]rue''',
     'resumed': r'''resume_from_checkpoint(?:=|['"]: | )[^\s,]{0,400}checkpoint-(\d{1,9})''',
-    'auto_guard': r'patch is active \(SWIFT_SDPA_GUARD=auto',
-    'fallback': r'rank (\d{1,6}): recovered from a cuDNN attention failure in \w+ at step (\d{1,9})',
-    'nonfinite': r'rank (\d{1,6}): the loss is -?(?:nan|inf) at step (\d{1,9}) \(train\), micro-batch (\d{1,6})',
 }
 _FACT_PATTERNS = {name: re.compile(pattern) for name, pattern in _FACTS.items()}
 
 
 @dataclass
 class Log:
+    """What one pass over a log keeps of it."""
     name: str
     bars: Progress = field(default_factory=Progress)
     metrics: Progress = field(default_factory=Progress)
@@ -60,7 +64,7 @@ class Log:
 
 
 def read_log(path: Path, on_read: Callable[[int], object] = lambda size: None) -> Log:
-    reader = _Reader(Log('standard input' if str(path) == '-' else str(path)))
+    reader = _Reader(Log(say('reading.stdin') if str(path) == '-' else str(path)))
     for chunk in read_chunks(path, on_read):
         reader.feed(chunk)
     return reader.finish()
@@ -81,6 +85,8 @@ class _Reader:
         for name, pattern in _FACT_PATTERNS.items():
             if name not in self.log.facts and (match := pattern.search(chunk)):
                 self.log.facts[name] = (match[0], *match.groups())
+        for message in split_messages(chunk)[1]:
+            self._message(message)
         for match in merge(BAR.finditer(self._text, start), METRICS.finditer(self._text, start), key=re.Match.start):
             (self._bar if match.re is BAR else self._metrics)(match)
         self._forget(min(self._advances[0] - self._offset, len(self._text) - _LOOK_BACK))
@@ -95,6 +101,19 @@ class _Reader:
             if self._saw_metrics or bars.step != bars.total or 'Traceback' not in self._text:
                 log.bars = bars
         return log
+
+    def _message(self, message: Message) -> None:
+        """Keeps the first of each kind that counts wherever it stands. The others count only in the ending."""
+        notice, facts = message.notice, self.log.facts
+        rank, step, micro = ('' if value is None else str(value) for value in (notice.rank, notice.step, notice.micro))
+        if notice.kind == Kind.START and notice.guard == 'auto':
+            facts.setdefault('auto_guard', (message.quote, ))
+        elif notice.kind == Kind.CPU_FALLBACK:
+            facts.setdefault('cpu_warning', (message.quote, ))
+        elif notice.kind == Kind.FALLBACK:
+            facts.setdefault('fallback', (message.quote, rank, step))
+        elif notice.kind == Kind.NONFINITE:
+            facts.setdefault('nonfinite', (message.quote, rank, step, micro))
 
     def _forget(self, length: int) -> None:
         """Of an ending too long to keep, the start has the first error and the end has the launcher's verdict."""
@@ -114,13 +133,13 @@ class _Reader:
         return max(bars, key=lambda bar: bar.elapsed[-1] if bar.elapsed else 0, default=None)
 
     def _bar(self, match: re.Match[str]) -> None:
-        log, before = self.log, self._text[max(0, match.start() - 30):match.start()]
-        role = bar_role(before.rstrip('0123456789 ')[-20:])
+        log, before = self.log, self._text[max(0, match.start() - _LABEL_REACH):match.start()]
+        role = bar_role(before.rstrip('0123456789 ')[-_LABEL_CHARS:])
         step, total, elapsed = int(match[1]), int(match[2]), clock(match[3], match[4])
         if role == 'other' or step > total:
             return
         bars = log.bars
-        if role == 'plain' and (total in self._unlabelled or len(self._unlabelled) < 16):
+        if role == 'plain' and (total in self._unlabelled or len(self._unlabelled) < _MOST_UNLABELLED_BARS):
             bars = self._unlabelled.setdefault(total, Progress(total))
             if not bars.add(step, elapsed):
                 return
@@ -160,11 +179,12 @@ class _Reader:
 
     def _check_finite(self, fields: dict[str, str], step: int | None, text: str) -> None:
         loss, norm = number(fields['loss'], 1), number(fields.get('grad_norm'), 1)
+        # transformers' filter turns losses that are not finite into 0. In reinforcement learning, 0 is a normal loss.
         vanished = loss == 0 and (norm == 0 or 'grad_norm' not in fields) and 'reward' not in fields
         if math.isfinite(loss) and math.isfinite(norm) and not vanished:
             self.log.bad_logs, self.log.first_bad = 0, None
         else:
-            self.log.bad_logs += 1 if math.isfinite(loss) else 3
+            self.log.bad_logs += 1 if math.isfinite(loss) else NONFINITE_LOSS_WEIGHT
             self.log.first_bad = self.log.first_bad or (step, text)
 
     def _advance(self, step: int, position: int, restarted: bool) -> None:

@@ -8,15 +8,19 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from swift_patch.diagnostics._schema import LogKey
+
 BAR = re.compile(r'%\|[^|\n]{0,1200}\| *(\d{1,9})/(\d{1,9}) +\[(?:(\d{1,3}) days?, )?(\d{1,6}(?::\d\d){1,2})<'
                  r'[^\]\n]{0,40}?(?:it/s|s/it)')
 METRICS = re.compile(r'''\{['"][^{}]{1,8000}\}''')
-PATCH_KEYS = ('step_time(s)', 'step_tokens', 'step_len_mean', 'step_len_max', 'step_padding_ratio', 'step_new_shapes')
+PATCH_KEYS = (LogKey.TIME, LogKey.TOKENS, LogKey.LEN_MEAN, LogKey.LEN_MAX, LogKey.PADDING_RATIO, LogKey.NEW_SHAPES)
 COLUMNS = (*PATCH_KEYS, 'memory(GiB)', 'train_speed(s/it)', 'train_speed(iter/s)')
 _KEYS = ('loss', 'grad_norm', 'global_step', 'global_step/max_steps', 'elapsed_time', 'eval_runtime', 'train_runtime',
          'reward', *COLUMNS)
 _FIELD = re.compile(rf'''['"]({'|'.join(map(re.escape, _KEYS))})['"]: *['"]?([^,'"}}]*)''')
 _DURATION = re.compile(r'(?:(\d{1,4})d *)?(?:(\d{1,6})h *)?(?:(\d{1,6})m *)?(\d{1,9}(?:\.\d+)?)s')
+_TICK_SECONDS = 1  # Elapsed time is printed in whole seconds, so it may seem to go back by that much.
+_LATE_OUTPUT_SHARE = 0.5  # A line that comes late shows nearly the current time, and a restart a small part of it.
 
 
 def metric_fields(line: str) -> dict[str, str]:
@@ -72,7 +76,9 @@ class Progress:
             return False
         last = self.elapsed[-1] if self.step and self.steps else 0
         backwards = self.step is not None and step < self.step
-        if step == 0 or elapsed < last / 2 or (elapsed < last - 1 and not backwards) or (backwards and not last >= 2):
+        clock_was_reset = elapsed < _LATE_OUTPUT_SHARE * last or (elapsed < last - _TICK_SECONDS and not backwards)
+        # Without a clock that could show a reset, a step that goes back must be taken for a restart.
+        if step == 0 or clock_was_reset or (backwards and not last >= 2 * _TICK_SECONDS):
             self.attempt += 1
         elif backwards:
             return False

@@ -4,22 +4,29 @@ from __future__ import annotations
 import json
 import numpy as np
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from swift_patch.diagnostics import _schema as schema
+from swift_patch.diagnostics._schema import Kind
+from .._catalogue import say
 from ..errors import DoctorError
+from . import _facts
 
-NEWEST_FORMAT = 1
-LENGTH_COLUMNS = ('tokens', 'squares', 'padded', 'area')
-MEMORY_COLUMNS = ('host_mib', 'reserved_mib', 'outside_mib')
-COLUMNS = ('step', *LENGTH_COLUMNS, 'new_shapes', 'sequences', 'len_max', 'compute_s', 'backward_s', 'data_s', 'sync_s',
-           'eval_s', 'save_s', *MEMORY_COLUMNS)
-_NO_DEVICE_MEMORY = {'reserved_mib': np.nan, 'outside_mib': np.nan}
-_BATCH = b'{"kind":"batch"'
-Record = dict[str, Any]
+NEWEST_FORMAT = schema.RECORD_FORMAT
+LENGTH_COLUMNS, MEMORY_COLUMNS, COLUMNS = _facts.LENGTH_COLUMNS, _facts.MEMORY_COLUMNS, _facts.COLUMNS
+Record = dict[str, Any]  # as JSON gives it; the schema has the fields of each kind
+
+_BATCH = schema.record_line(Kind.BATCH, 0, {}).partition(b',')[0]  # how such a line starts
+_START = json.dumps(Kind.START).encode()
+_SHOWS_PROGRESS = frozenset([Kind.STEP, Kind.PHASE, Kind.STALL_END, Kind.END])
+_BLOCK_BYTES = 1 << 18  # Few reads, and few lines to look at in a block that has the wanted step.
+_LONGEST_START_BYTES = 1024  # A shorter file without a start record may be one whose first line is being written.
+_CLOCK_SKEW_SECONDS = 600  # The ranks of one attempt start, and their hosts' clocks agree, within this.
+_decode = json.JSONDecoder().decode
 
 
 @dataclass
@@ -53,7 +60,8 @@ def read_ranks(paths: Sequence[Path], on_read: Callable[[int], object] = lambda 
     if not ranks:
         return []
     newest = max((rank.start for rank in ranks), key=itemgetter('time'))
-    current = [rank for rank in ranks if rank.number < newest['world_size'] and rank.time > newest['time'] - 600]
+    began = newest['time'] - _CLOCK_SKEW_SECONDS
+    current = [rank for rank in ranks if rank.number < newest['world_size'] and rank.time > began]
     by_number = {rank.number: rank for rank in sorted(current, key=lambda rank: rank.start['time'])}
     return [by_number[number] for number in sorted(by_number)]
 
@@ -63,17 +71,20 @@ def read_step(path: Path, step: int) -> list[Record]:
     found: list[Record] = []
     needle, restarted = b'"step":%d,' % step, False
     with path.open('rb') as file:
-        for record in _parsed(line for line in file if needle in line or b'"start"' in line[:20]):
-            restarted = restarted or record['kind'] == 'start'
-            if record['kind'] in ('batch', 'skip') and record.get('step') == step:
-                found, restarted = [record] if restarted else [*found, record], False
+        while block := file.read(_BLOCK_BYTES) + file.readline():
+            if needle not in block and not (found and _START in block):
+                continue
+            for record in _parsed(line for line in block.split(b'\n') if needle in line or _START in line):
+                restarted = restarted or record['kind'] == Kind.START
+                if record['kind'] in (Kind.BATCH, Kind.SKIP) and record.get('step') == step:
+                    found, restarted = [record] if restarted else [*found, record], False
     return found
 
 
-def _parsed(lines: Iterator[bytes]) -> Iterator[Record]:
+def _parsed(lines: Iterable[bytes]) -> Iterator[Record]:
     for line in lines:
         try:
-            record = json.loads(line.decode('utf-8-sig') if line[:1] == b'\xef' else line.decode())
+            record = _decode(line.decode('utf-8-sig') if line[:1] == b'\xef' else line.decode())
         except ValueError:  # half written
             continue
         if isinstance(record, dict) and 'kind' in record:
@@ -91,14 +102,15 @@ class _RankReader:
     def read(self, on_read: Callable[[int], object]) -> Rank | None:
         for record in _parsed(self._lines_to_parse(on_read)):
             try:
-                if record['kind'] == 'start':
+                if record['kind'] == Kind.START:
                     self._start(record)
                 elif self._rank is not None:
                     self._take(self._rank, record)
             except (KeyError, TypeError, ValueError, OverflowError) as error:
-                raise DoctorError(f'{self._path} holds a damaged {record["kind"]} record ({error!r}).') from error
-        if self._rank is None and self._path.stat().st_size > 1024:
-            raise DoctorError(f'{self._path} holds no start record: it is damaged, or not a record file.')
+                message = say('error.damaged_record', path=self._path, kind=record['kind'], error=error)
+                raise DoctorError(message) from error
+        if self._rank is None and self._path.stat().st_size > _LONGEST_START_BYTES:
+            raise DoctorError(say('error.no_start', path=self._path))
         return self._rank and self._finish(self._rank)
 
     def _lines_to_parse(self, on_read: Callable[[int], object]) -> Iterator[bytes]:
@@ -111,13 +123,13 @@ class _RankReader:
                         yield line
                     elif line.endswith((b'}\n', b'}\r\n', b'}')) and self._rank is not None:
                         self._batch_line = line
-                        self._rank.last.pop('stall', None)
+                        self._rank.last.pop(Kind.STALL, None)
 
     def _start(self, record: Record) -> None:
-        if record['format'] > NEWEST_FORMAT:
-            raise DoctorError(f'{self._path} has record format {record["format"]}, and this swift-doctor reads up to '
-                              f'{NEWEST_FORMAT}. Upgrade swift-doctor.')
-        record.update(rank=int(record['rank']), world_size=int(record['world_size']), time=float(record['time']))
+        start = cast(schema.Start, record)
+        if start['format'] > NEWEST_FORMAT:
+            raise DoctorError(say('error.newer_format', path=self._path, found=start['format'], newest=NEWEST_FORMAT))
+        record.update(rank=int(start['rank']), world_size=int(start['world_size']), time=float(record['time']))
         earlier, self._batch_line = self._rank, b''
         self._rank = Rank(self._path, record, time=record['time'])
         if earlier is not None:
@@ -125,29 +137,33 @@ class _RankReader:
 
     def _take(self, rank: Rank, record: Record) -> None:
         kind, rank.time = record['kind'], float(record['time'])
-        if kind == 'step':
-            self._values.extend(self._columns({**_NO_DEVICE_MEMORY, **record}))
+        if kind == Kind.STEP:
+            record.setdefault('reserved_mib', np.nan)  # A run on the CPU has neither.
+            record.setdefault('outside_mib', np.nan)
+            self._values.extend(self._columns(record))
             rank.step, self._batch_line = record['step'] + 1, b''
-        elif kind == 'phase':
-            rank.phase, rank.step = record['phase'], record['step']
-            if 'max_steps' in record:
-                rank.max_steps = record['max_steps']
+        elif kind == Kind.PHASE:
+            phase = cast(schema.Phase, record)
+            rank.phase, rank.step = phase['phase'], phase['step']
+            if 'max_steps' in phase:
+                rank.max_steps = phase['max_steps']
                 rank.warm_up.append(record['step'])
-        elif kind == 'fallback':
+        elif kind == Kind.FALLBACK:
             rank.fallbacks.append(record)
-        elif kind == 'nonfinite':
-            rank.nonfinite.append({'step': int(record['step']), 'micro': record['micro'], 'loss': record['loss']})
+        elif kind == Kind.NONFINITE:
+            loss = cast(schema.Nonfinite, record)
+            rank.nonfinite.append({'step': int(loss['step']), 'micro': loss['micro'], 'loss': loss['loss']})
         else:
             rank.last[kind] = record
-        if kind in ('step', 'phase', 'stall_end', 'end'):
-            rank.last.pop('stall', None)
+        if Kind.STALL in rank.last and kind in _SHOWS_PROGRESS:
+            del rank.last[Kind.STALL]
 
     def _finish(self, rank: Rank) -> Rank:
         steps = np.frombuffer(self._values, dtype=np.float32).reshape(-1, len(COLUMNS))
         later_minimum = np.minimum.accumulate(np.append(steps[1:, 0], np.inf)[::-1])[::-1]
         rank.steps = steps[steps[:, 0] < later_minimum[:len(steps)]]  # A resume replaces the steps it makes again.
-        rank.batch = next(_parsed(iter([self._batch_line])), None)
-        stacks = self._path.with_suffix('.stacks')
+        rank.batch = next(_parsed([self._batch_line]), None)
+        stacks = self._path.with_suffix(Path(schema.STACKS_FILE).suffix)
         if stacks.is_file():
-            rank.last_stacks = stacks.read_text(errors='replace').rpartition('== start\n')[2]
+            rank.last_stacks = stacks.read_text(errors='replace').rpartition(schema.STACKS_START)[2]
         return rank

@@ -1,0 +1,87 @@
+"""Turns what was kept of a log into facts."""
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from swift_patch.diagnostics._schema import Kind
+from ._facts import BadMetrics, Collective, LogFacts, LoggedNonfinite, LoggedStall, LoggedSteps, Place, Recovery
+from ._logged_errors import find_errors
+from ._messages import Message, split_messages, without_tags
+from .decoding import readable
+from .logs import Log
+
+_AFTER_STACKS = re.compile(r'\[WARNING:swift|Traceback \(most')
+_LONGEST_STACKS = 200_000  # In characters. Without a limit, all that follows a stall could pass for its stacks.
+_COLLECTIVE = re.compile(r'SeqNum=(\d{1,20}), OpType=(\w+), NumelIn=(\d{1,20})')
+_SOUND_LOSS = re.compile(r'''['"]loss['"]: ['"]?(?!0\.0['",}]|0['",}])\d''')  # A number, and not zero.
+
+
+def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
+    """`signs` are the patterns by which errors are known."""
+    ending, messages = split_messages(log.ending)
+    notices = [message.notice for message in messages]
+    last_step_at = len(without_tags(log.ending[:log.last_step_at]))
+    return LogFacts(
+        name=log.name,
+        steps=logged_steps(log),
+        step=log.step,
+        total=log.total,
+        finished=log.finished,
+        returned_at=log.returned_at,
+        evaluating=log.evaluating,
+        errors=tuple(find_errors(ending, messages, signs)),
+        stops={each.rank: Place(each.step, each.phase, each.micro)
+               for each in notices if each.kind == Kind.EXCEPTION},
+        stalls=tuple(_open_stalls(ending, [message for message in messages if message.start >= last_step_at])),
+        collectives=frozenset(
+            Collective(int(number), operation, int(size)) for number, operation, size in _COLLECTIVE.findall(ending)),
+        nonfinite=_nonfinite(log),
+        bad_metrics=_bad_metrics(log),
+        recovery=_recovery(log),
+        cpu_reason=cpu_reason(log),
+        warns_of_kernel_version='kernel_warning' in log.facts,
+        uses_other_attention='other_attention' in log.facts)
+
+
+def logged_steps(log: Log) -> LoggedSteps:
+    return LoggedSteps(log.bars, log.metrics, log.evaluations, guard_is_auto='auto_guard' in log.facts)
+
+
+def cpu_reason(log: Log) -> str | None:
+    lines = [log.facts[name][0] for name in ('cpu_warning', 'old_driver', 'no_gpu') if name in log.facts]
+    return readable(lines[0]) if lines and 'use_cpu' not in log.facts else None
+
+
+def _open_stalls(text: str, messages: Sequence[Message]) -> Iterator[LoggedStall]:
+    resumed_at = {message.notice.rank: message.start for message in messages if message.notice.kind == Kind.STALL_END}
+    next_starts = [*(message.start for message in messages[1:]), len(text)]
+    for message, next_start in zip(messages, next_starts):
+        if message.notice.kind == Kind.STALL and resumed_at.get(message.notice.rank, -1) < message.start:
+            following = text[message.end:min(next_start, message.end + _LONGEST_STACKS)]
+            yield LoggedStall(message.notice.rank, readable(_AFTER_STACKS.split(following, maxsplit=1)[0]))
+
+
+def _count(text: str) -> int | None:
+    return int(text) if text else None
+
+
+def _nonfinite(log: Log) -> LoggedNonfinite | None:
+    if 'nonfinite' not in log.facts:
+        return None
+    line, rank, step, micro = log.facts['nonfinite']
+    return LoggedNonfinite(readable(line), int(rank), Place(_count(step), 'train', _count(micro)))
+
+
+def _recovery(log: Log) -> Recovery | None:
+    if 'fallback' not in log.facts:
+        return None
+    _, rank, step = log.facts['fallback']
+    return Recovery(int(rank), _count(step))
+
+
+def _bad_metrics(log: Log) -> BadMetrics | None:
+    if log.first_bad is None:
+        return None
+    step, line = log.first_bad
+    return BadMetrics(log.bad_logs, step, readable(line), first_loss_is_sound=bool(_SOUND_LOSS.search(line)))
