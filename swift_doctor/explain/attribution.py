@@ -6,20 +6,23 @@ differences between neighbouring steps: a drift that merely coincides with a dri
 from __future__ import annotations
 
 import numpy as np
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
-from .timeline import Timeline
+from ._series import FEATURES, Parts, Timeline
 
-BLOCK = 8
-MOST_FITTED = 200_000
+BLOCK = 8  # So many neighbouring entries are compared: few enough that a drift does not show among them.
+MOST_FITTED = 200_000  # More samples do not change six prices.
 
-
-@dataclass
-class Parts:
-    """Seconds for each entry of the timeline."""
-    causes: dict[str, np.ndarray] = field(default_factory=dict)
-    lengths: dict[str, np.ndarray] = field(default_factory=dict)  # `data_order`, in its three parts
-    lag: np.ndarray | None = None  # [rank, entry]: own time that the rank's batches do not account for
+# What has a price: the work of a step, the lag of its slowest rank, and being a step at all.
+_TERMS = (*FEATURES, 'straggle', 'fixed')
+_STRAGGLE_MARGIN = 1.2  # The bound on the price of lag is a ratio of medians, which noise moves by this much.
+_HUBER_DEVIATIONS = 3  # A residual beyond this many median deviations is a hiccup, and weighs less.
+_DRIFT_ROUNDS, _LAG_ROUNDS = 4, 3  # of weighing and fitting again; by then the weights have settled
+# Block means start with little weight, so that a drift cannot capture the first fit. Some stays, for the fixed term.
+_FIRST_TRUST, _LEAST_TRUST = 0.02, 1e-3
+_INDEPENDENT_BLOCKS = 8  # A drift makes the blocks move together, so they weigh as this many however many they are.
+_ENTRIES_PER_LAG, _MOST_LAGS = 5, 40  # Lag is a median over a stretch, so that noise does not pass for a slow rank.
+_TINY, _LEAST_SECONDS = 1e-12, 1e-9  # against dividing by zero
 
 
 def attribute(timeline: Timeline) -> Parts:
@@ -30,80 +33,112 @@ def attribute(timeline: Timeline) -> Parts:
         compute = compute - timeline.data_wait
     if timeline.work is None:
         return parts
-    work, entries = timeline.work, np.arange(len(compute))
-    straggle, most = np.zeros(len(compute)), 1.
-    if timeline.own_seconds is not None and len(work) > 1:
-        parts.lag = _lag(work, timeline.own_seconds)
-        straggle = parts.lag.max(0)
-        # A slow device is as slow in backward, where the ranks cannot be told apart.
-        most = max(1., 1.2 * float(np.median(compute) / max(np.median(timeline.own_seconds.min(0)), 1e-9)))
-    slowest = work[..., 2].argmax(0)
-    for _ in range(2 if len(work) >
-                   1 else 1):  # A step costs what its slowest rank costs, and the fit says which it is.
-        features = work[slowest, entries].astype(float)
-        prices = _fit_through_drift(np.column_stack([features, straggle, np.ones(len(compute))]), compute, most)
-        slowest = (work @ prices[:5].astype(work.dtype)).argmax(0)
-    tokens, squares, padded, area, new_shapes = features.T
-    parts.lengths = {
-        'tokens': (prices[0] + prices[2]) * tokens,
-        'squared_lengths': (prices[1] + prices[3]) * squares,
-        'padding': prices[2] * (padded - tokens) + prices[3] * (area - squares),
-    }
-    if tokens.any():
-        parts.causes.update(data_order=np.sum(list(parts.lengths.values()), axis=0), new_shapes=prices[4] * new_shapes)
+    straggle, most_straggle_price = np.zeros(len(compute)), 1.
+    if timeline.own_seconds is not None and len(timeline.work) > 1:
+        parts.lag = _lag(timeline.work, timeline.own_seconds)
+        straggle, most_straggle_price = parts.lag.max(0), _most_straggle_price(compute, timeline.own_seconds)
+    work, price = _fit_slowest_rank(timeline.work, straggle, compute, most_straggle_price)
+    parts.lengths = _cost_of_lengths(work, price)
+    if work['tokens'].any():
+        parts.causes['data_order'] = np.sum(list(parts.lengths.values()), axis=0)
+        parts.causes['new_shapes'] = price['new_shapes'] * work['new_shapes']
     if parts.lag is not None:
-        parts.causes['slow_rank'] = prices[5] * straggle
+        parts.causes['slow_rank'] = price['straggle'] * straggle
     return parts
+
+
+def _most_straggle_price(compute: np.ndarray, own_seconds: np.ndarray) -> float:
+    """Lag is seen only outside backward. A slow device is as slow in backward, so a second of it may cost more."""
+    whole_to_seen = np.median(compute) / max(np.median(own_seconds.min(0)), _LEAST_SECONDS)
+    return max(1., _STRAGGLE_MARGIN * float(whole_to_seen))
+
+
+def _fit_slowest_rank(work: np.ndarray, straggle: np.ndarray, compute: np.ndarray,
+                      most_straggle_price: float) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+    """A step costs what its slowest rank costs. Gives that rank's work by feature, and the price of each term.
+
+    The first guess at that rank is the one with the most padded positions. The first prices give a better one.
+    """
+    entries, slowest = np.arange(len(compute)), work[..., FEATURES.index('padded')].argmax(0)
+    for _ in range(2 if len(work) > 1 else 1):
+        features = work[slowest, entries].astype(float)
+        terms = np.column_stack([features, straggle, np.ones(len(compute))])
+        price = dict(zip(_TERMS, _fit_through_drift(terms, compute, most_straggle_price)))
+        slowest = (work @ np.array([price[name] for name in FEATURES], dtype=work.dtype)).argmax(0)
+    return dict(zip(FEATURES, features.T)), price
+
+
+def _cost_of_lengths(work: Mapping[str, np.ndarray], price: Mapping[str, float]) -> dict[str, np.ndarray]:
+    """`padded` and `area` include the real tokens, so that much of their cost is no cost of padding."""
+    padding, padding_area = work['padded'] - work['tokens'], work['area'] - work['squares']
+    return {
+        'tokens': (price['tokens'] + price['padded']) * work['tokens'],
+        'squared_lengths': (price['squares'] + price['area']) * work['squares'],
+        'padding': price['padded'] * padding + price['area'] * padding_area,
+    }
 
 
 def _solve(x: np.ndarray, y: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """Least squares with 0 <= coefficient <= upper, on the small triangular form of the problem."""
-    from scipy.optimize import lsq_linear
+    from scipy.optimize import lsq_linear  # Late, because a bare log does without.
     scale = np.linalg.norm(x, axis=0)
-    used, result = scale > 1e-12, np.zeros(x.shape[1])
+    used, result = scale > _TINY, np.zeros(x.shape[1])
     r = np.asarray(np.linalg.qr(np.column_stack([x[:, used] / scale[used], y]), mode='r'))
     result[used] = lsq_linear(r[:, :-1], r[:, -1], (0, upper[used] * scale[used]), method='bvls').x / scale[used]
     return result
 
 
 def _huber_weights(residuals: np.ndarray) -> np.ndarray:
+    """scipy's own Huber loss needs the scale beforehand, and cannot fit on the triangular form, so it is far slower."""
     size = np.abs(residuals - np.median(residuals))
-    return np.sqrt(np.minimum(1, (3 * np.median(size) + 1e-12) / (size + 1e-12)))
+    return np.sqrt(np.minimum(1, (_HUBER_DEVIATIONS * np.median(size) + _TINY) / (size + _TINY)))
 
 
 def _block_means(values: np.ndarray) -> np.ndarray:
+    """Of each entry's block. A rest of up to half a block joins the last one."""
     starts = np.arange(0, max(len(values) - BLOCK // 2, 1), BLOCK)
     sizes = np.diff(starts, append=len(values))
     return np.repeat((np.add.reduceat(values, starts).T / sizes).T, sizes, axis=0)
 
 
-def _fit_through_drift(x: np.ndarray, y: np.ndarray, most_straggle: float) -> np.ndarray:
-    """A random-effects fit: block means count only as far as the model accounts for them."""
-    upper = np.array([np.inf] * 5 + [most_straggle, np.inf])
+def _fit_through_drift(x: np.ndarray, y: np.ndarray, most_straggle_price: float) -> np.ndarray:
+    """A random-effects fit of `_TERMS`: block means count only as far as the model accounts for them."""
+    upper = np.array([most_straggle_price if term == 'straggle' else np.inf for term in _TERMS])
     x_means, y_means = _block_means(x), _block_means(y)
     x_within, y_within = x - x_means, y - y_means
-    x_within[:, 5] = 0  # The straggle is smoothed, so its steps are artefacts.
-    trust, weights, blocks = 0.02, np.ones(len(y)), len(y) / BLOCK
-    for _ in range(4):
+    x_within[:, _TERMS.index('straggle')] = 0  # It is constant over stretches, so where it changes means nothing.
+    trust, weights = _FIRST_TRUST, np.ones(len(y))
+    independence = min(1, np.sqrt(_INDEPENDENT_BLOCKS / (len(y) / BLOCK)))
+    for _ in range(_DRIFT_ROUNDS):
         prices = _solve((x_within + trust * x_means) * weights[:, None], (y_within + trust * y_means) * weights, upper)
         within, between = y_within - x_within @ prices, y_means - x_means @ prices
         weights = _huber_weights(within)
-        # A drift makes the blocks move together, so they weigh as a handful however many they are.
-        trust = np.std(within * weights) / (np.sqrt(BLOCK * np.mean(between**2)) + 1e-12) * min(1, np.sqrt(8 / blocks))
-        trust = float(np.clip(trust, 1e-3, 1))
+        explained_by_noise = np.std(within * weights) / (np.sqrt(BLOCK * np.mean(between**2)) + _TINY)
+        trust = float(np.clip(explained_by_noise * independence, _LEAST_TRUST, 1))
     return prices
 
 
 def _lag(work: np.ndarray, own_seconds: np.ndarray) -> np.ndarray:
+    """[rank, entry]: how much longer than the usual rank each takes, beyond what its own batches account for."""
     ranks, count = own_seconds.shape
-    stride = max(1, ranks * count // MOST_FITTED)
-    x = np.column_stack([work[:, ::stride].reshape(-1, work.shape[-1]), np.ones(own_seconds[:, ::stride].size)])
-    y, weights = own_seconds[:, ::stride].reshape(-1), np.ones(len(x))
-    for _ in range(3):
+    excess = own_seconds - work @ _own_prices(work, own_seconds).astype(work.dtype)
+    excess -= _lower_median(excess) if ranks > 2 else excess.mean(0)
+    stretches = np.array_split(excess, int(np.clip(count // _ENTRIES_PER_LAG, 1, _MOST_LAGS)), axis=1)
+    lag = np.concatenate([np.broadcast_to(np.median(each, 1, keepdims=True), each.shape) for each in stretches], axis=1)
+    return lag - _lower_median(lag)
+
+
+def _lower_median(by_rank: np.ndarray) -> np.ndarray:
+    """Always one rank's value, and of two ranks the faster."""
+    return np.sort(by_rank, axis=0)[(len(by_rank) - 1) // 2]
+
+
+def _own_prices(work: np.ndarray, own_seconds: np.ndarray) -> np.ndarray:
+    """Of `FEATURES`, in a rank's own time, fitted over all ranks."""
+    stride = max(1, own_seconds.size // MOST_FITTED)
+    y = own_seconds[:, ::stride].reshape(-1)
+    x, weights = np.column_stack([work[:, ::stride].reshape(-1, len(FEATURES)), np.ones(len(y))]), np.ones(len(y))
+    for _ in range(_LAG_ROUNDS):
         prices = _solve(x * weights[:, None], y * weights, np.full(x.shape[1], np.inf))
         weights = _huber_weights(y - x @ prices)
-    excess = own_seconds - work @ prices[:-1].astype(work.dtype)
-    excess -= np.sort(excess, axis=0)[(ranks - 1) // 2] if ranks > 2 else excess.mean(0)
-    blocks = np.array_split(excess, int(np.clip(count // 5, 1, 40)), axis=1)
-    lag = np.concatenate([np.broadcast_to(np.median(block, 1, keepdims=True), block.shape) for block in blocks], axis=1)
-    return lag - np.sort(lag, axis=0)[(ranks - 1) // 2]
+    return prices[:len(FEATURES)]

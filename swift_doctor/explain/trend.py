@@ -4,9 +4,30 @@ from __future__ import annotations
 import numpy as np
 from dataclasses import dataclass
 
+from ._correlation import p_of_correlation
+from ._sawtooth import find_teeth
+from ._series import without_hiccups
+
 MIN_ENTRIES = 10
 MIN_CHANGE = 1.10  # A smaller change is steady, however certain it is.
-SIGNIFICANCE = 0.002
+SIGNIFICANCE = 0.002  # Strict, because even block means wander together a little.
+
+_ENTRIES_PER_BLOCK = 5  # At least, where the run is long enough: they average out single steps.
+# More blocks would be so short that the host's slow wander links them. A long run can afford twice as many.
+_MOST_BLOCKS, _LONG_RUN, _MOST_BLOCKS_OF_LONG_RUN = 20, 1000, 40
+_BLOCKS_PER_LEVEL = 2  # One odd block is no level.
+_EDGE_SHARE = 0.15  # The start and the end of a drift: short enough to show most of it, and long enough for a mean.
+_JUMP_ADVANTAGE = 0.6  # Two levels fit many a drift nearly as well, so their error must be this share of a curve's.
+# With so few entries, a change so large that is not certain is no reason to say "steady".
+_FEW_ENTRIES, _LARGE_CHANGE = 30, 1.4
+_TOOTH_PARTS = 4  # The first quarter of each tooth is set against the last.
+
+# A slow spell is this many times as slow as the rest, and this many median deviations off, which noise never is.
+_EPISODE_CHANGE, _EPISODE_DEVIATIONS = 1.3, 8
+_LEAST_ENTRIES_FOR_EPISODE = 40  # In a shorter run, two blocks are a few hiccups.
+
+# A fall that new shapes explain needs no test if they account for most of it, and it is a clear part of a step.
+_WEARING_OFF_EXPLAINED, _WEARING_OFF_SAVED, _WEARING_OFF_ENTRIES = 0.6, 0.15, 3
 
 
 @dataclass
@@ -19,46 +40,62 @@ class Trend:
 
 
 def find_trend(steps: np.ndarray, seconds: np.ndarray) -> Trend:
-    count = len(seconds)
-    if count < MIN_ENTRIES:
+    if len(seconds) < MIN_ENTRIES:
         return Trend('unknown')
-    ordered = np.sort(seconds)
-    seconds = seconds.clip(max=ordered[-1 - max(1, count // 100)])  # One hiccup must not make or mask a trend.
-    teeth = _teeth(seconds)
-    if teeth is None:
-        blocks = np.array_split(np.arange(count), int(np.clip(count // 5, MIN_ENTRIES, 20) if count < 1000 else 40))
-    else:  # Only whole teeth are comparable.
-        groups = np.array_split(np.arange(len(teeth)), min(len(teeth), 40))
-        blocks = [np.concatenate([teeth[i] for i in group]) for group in groups]
-    trend = _level_change(steps, seconds, blocks, whole_blocks=teeth is not None)
-    if teeth is not None:
-        trend.period = float(np.median([len(tooth) for tooth in teeth]))
-        if trend.pattern is None:
-            short = np.concatenate([tooth[-max(1, len(tooth) // 4):] for tooth in teeth])
-            long = np.concatenate([tooth[:max(1, len(tooth) // 4)] for tooth in teeth])
-            return Trend('steady', 'sawtooth', short, long, trend.period)
+    seconds = without_hiccups(seconds)
+    if teeth := find_teeth(seconds):
+        return _trend_of_sawtooth(steps, seconds, teeth)
+    blocks = _even_blocks(len(seconds))
+    trend = _level_change(steps, seconds, blocks, whole_blocks=False)
     return trend if trend.pattern else _episode(seconds, blocks) or trend
 
 
 def wearing_off(seconds: np.ndarray, cost: np.ndarray) -> Trend | None:
     """New shapes get rarer by their nature, so a fall that their cost accounts for needs no test of significance."""
-    before, after = np.arange(max(3, round(0.15 * len(seconds)))), np.arange(len(seconds) // 2, len(seconds))
+    before = np.arange(max(_WEARING_OFF_ENTRIES, round(_EDGE_SHARE * len(seconds))))
+    after = np.arange(len(seconds) // 2, len(seconds))
     fall, saved = (values[before].mean() - values[after].mean() for values in (seconds, cost))
-    return Trend('faster', 'drift', before, after) if saved > 0.6 * fall > 0.15 * seconds[after].mean() else None
+    if saved > _WEARING_OFF_EXPLAINED * fall > _WEARING_OFF_SAVED * seconds[after].mean():
+        return Trend('faster', 'drift', before, after)
+    return None
 
 
-def _p_value(t: float, freedom: int) -> float:
-    from scipy.special import stdtr
-    return float(2 * stdtr(freedom, -abs(t)))
+def _even_blocks(count: int) -> list[np.ndarray]:
+    if count >= _LONG_RUN:
+        return np.array_split(np.arange(count), _MOST_BLOCKS_OF_LONG_RUN)
+    return np.array_split(np.arange(count), int(np.clip(count // _ENTRIES_PER_BLOCK, MIN_ENTRIES, _MOST_BLOCKS)))
 
 
-def _correlation_p(x: np.ndarray, y: np.ndarray) -> float:
-    r = _correlation(x, y)
-    return _p_value(r * np.sqrt((len(x) - 2) / max(1 - r * r, 1e-12)), len(x) - 2)
+def _trend_of_sawtooth(steps: np.ndarray, seconds: np.ndarray, teeth: list[np.ndarray]) -> Trend:
+    """Only whole teeth are comparable, so the blocks are made of them."""
+    groups = np.array_split(np.arange(len(teeth)), min(len(teeth), _MOST_BLOCKS_OF_LONG_RUN))
+    blocks = [np.concatenate([teeth[i] for i in group]) for group in groups]
+    trend = _level_change(steps, seconds, blocks, whole_blocks=True)
+    if trend.pattern is None:
+        ends = [max(1, len(tooth) // _TOOTH_PARTS) for tooth in teeth]
+        short = np.concatenate([tooth[-end:] for tooth, end in zip(teeth, ends)])
+        long = np.concatenate([tooth[:end] for tooth, end in zip(teeth, ends)])
+        trend = Trend('steady', 'sawtooth', short, long)
+    trend.period = float(np.median([len(tooth) for tooth in teeth]))
+    return trend
 
 
-def _correlation(x: np.ndarray, y: np.ndarray) -> float:
-    return float(np.corrcoef(x, y)[0, 1]) if np.ptp(x) and np.ptp(y) else 0.
+def _level_change(steps: np.ndarray, seconds: np.ndarray, blocks: list[np.ndarray], whole_blocks: bool) -> Trend:
+    if len(blocks) < 2 * _BLOCKS_PER_LEVEL:
+        return Trend('steady')
+    levels = np.log([seconds[block].mean() for block in blocks])
+    split = _best_split(levels, _BLOCKS_PER_LEVEL)
+    jump_at = blocks[split][0] if whole_blocks else _best_split(np.log(seconds), len(blocks[0]))
+    if _jump_error(seconds, jump_at, blocks, levels) < _JUMP_ADVANTAGE * _drift_error(steps, blocks, levels):
+        pattern, before, after = 'jump', np.arange(blocks[0][0], jump_at), np.arange(jump_at, blocks[-1][-1] + 1)
+    else:
+        edge = max(1 if whole_blocks else _BLOCKS_PER_LEVEL, round(_EDGE_SHARE * len(blocks)))
+        pattern, before, after = 'drift', np.concatenate(blocks[:edge]), np.concatenate(blocks[-edge:])
+    ratio = seconds[after].mean() / seconds[before].mean()
+    change = max(ratio, 1 / ratio)
+    if change >= MIN_CHANGE and _p_of_change(levels, split) < SIGNIFICANCE:
+        return Trend('slower' if ratio > 1 else 'faster', pattern, before, after)
+    return Trend('unknown' if change > _LARGE_CHANGE and len(seconds) < _FEW_ENTRIES else 'steady')
 
 
 def _best_split(values: np.ndarray, margin: int) -> int:
@@ -68,65 +105,33 @@ def _best_split(values: np.ndarray, margin: int) -> int:
     return margin + int(np.argmax(gain[margin - 1:len(values) - margin]))
 
 
-def _level_change(steps: np.ndarray, seconds: np.ndarray, blocks: list[np.ndarray], whole_blocks: bool) -> Trend:
-    if len(blocks) < 4:
-        return Trend('steady')
-    levels, order = np.log([seconds[block].mean() for block in blocks]), np.arange(len(blocks))
-    split = _best_split(levels, 2)
-    p_jump = _correlation_p((order >= split).astype(float), levels) * (len(blocks) - 3)
-    p_drift = 2 * min(_correlation_p(order, levels), _correlation_p(np.log1p(order), levels))
-    curve = np.sqrt([steps[block].mean() - steps[0] for block in blocks])
-    drift_error = np.sum((levels - np.polynomial.Polynomial.fit(curve, levels, 2)(curve))**2)
-    at = blocks[split][0] if whole_blocks else _best_split(np.log(seconds), len(blocks[0]))
+def _jump_error(seconds: np.ndarray, at: int, blocks: list[np.ndarray], levels: np.ndarray) -> float:
     two_levels = np.where(np.arange(len(seconds)) < at, seconds[:at].mean(), seconds[at:].mean())
-    jump_error = np.sum((levels - np.log([two_levels[block].mean() for block in blocks]))**2)
-    if jump_error < 0.6 * drift_error:
-        pattern, before, after = 'jump', np.arange(blocks[0][0], at), np.arange(at, blocks[-1][-1] + 1)
-    else:
-        edge = max(1 if whole_blocks else 2, round(0.15 * len(blocks)))
-        pattern, before, after = 'drift', np.concatenate(blocks[:edge]), np.concatenate(blocks[-edge:])
-    ratio = seconds[after].mean() / seconds[before].mean()
-    change = max(ratio, 1 / ratio)
-    if min(p_jump, p_drift) < SIGNIFICANCE and change >= MIN_CHANGE:
-        return Trend('slower' if ratio > 1 else 'faster', pattern, before, after)
-    # With few steps, a large change that is not certain is no reason to say "steady".
-    return Trend('unknown' if change > 1.4 and len(seconds) < 30 else 'steady')
+    return float(np.sum((levels - np.log([two_levels[block].mean() for block in blocks]))**2))
 
 
-def _teeth(seconds: np.ndarray) -> list[np.ndarray] | None:
-    """The whole teeth of a sawtooth: jumps up at regular distances, with a steady fall between them."""
-    levels = np.log(seconds)
-    rises = np.diff(levels)
-    lasting = np.append(rises[1:], 0) > -0.7 * rises  # A hiccup is over by the next step.
-    span = np.ptp(np.percentile(levels, [5, 95]))
-    for height in (0.5 * span, 0.6 * np.sort(rises)[-2]):
-        starts = np.flatnonzero((rises > max(height, 0.15)) & lasting) + 1
-        gaps = np.diff(starts)
-        if not len(gaps) or (period := np.median(gaps)) < 4:
-            continue
-        regular = np.abs(gaps - period) <= max(1, 0.1 * period)
-        teeth = [np.arange(start, start + gap) for start, gap in zip(starts[:-1][regular], gaps[regular])]
-        covered = sum(map(len, teeth))
-        if covered < max(0.5 * (len(seconds) - 2 * period), 0.3 * len(seconds), 12):
-            continue
-        if len(teeth) < 8 and np.median(rises[starts - 1]) < 0.45 * span:
-            continue  # A few ripples on a larger change must not hide it.
-        # The first step of a tooth is high by selection, so it cannot vouch for the fall.
-        falls = [levels[tooth[1:]] for tooth in teeth]
-        orders = np.hstack([[np.arange(len(fall)), fall.argsort().argsort()] for fall in falls])
-        # Steps that pay a cost now and then, at random, also fall between rises, but in one go.
-        gradual = np.median([-np.diff(fall).min() / (np.ptp(fall) + 1e-12) for fall in falls]) < 0.7
-        if gradual and _correlation(*orders) < -0.6:
-            return teeth
-    return None
+def _drift_error(steps: np.ndarray, blocks: list[np.ndarray], levels: np.ndarray) -> float:
+    """Of a parabola over the root of time, which fits both a steady drift and one that is fast at first."""
+    root_of_time = np.sqrt([steps[block].mean() - steps[0] for block in blocks])
+    return float(np.sum((levels - np.polynomial.Polynomial.fit(root_of_time, levels, 2)(root_of_time))**2))
+
+
+def _p_of_change(levels: np.ndarray, split: int) -> float:
+    """Of a jump or a drift. Each is the best of several tries, so it is multiplied by their number (Bonferroni)."""
+    order = np.arange(len(levels))
+    possible_splits, drifts = len(levels) - 2 * _BLOCKS_PER_LEVEL + 1, (order, np.log1p(order))
+    p_jump = possible_splits * p_of_correlation((order >= split).astype(float), levels)
+    p_drift = len(drifts) * min(p_of_correlation(drift, levels) for drift in drifts)
+    return min(p_jump, p_drift)
 
 
 def _episode(seconds: np.ndarray, blocks: list[np.ndarray]) -> Trend | None:
     """A slow spell that ended, in a run that is otherwise level."""
     levels = np.log([np.median(seconds[block]) for block in blocks])
     excess = levels - np.median(levels)
-    slow = np.flatnonzero(excess > max(np.log(1.3), 8 * np.median(np.abs(excess))))
-    if len(slow) < 2 or np.ptp(slow) >= len(slow) or len(seconds) < 40:
+    slow = np.flatnonzero(excess > max(np.log(_EPISODE_CHANGE), _EPISODE_DEVIATIONS * np.median(np.abs(excess))))
+    is_one_spell = len(slow) >= _BLOCKS_PER_LEVEL and np.ptp(slow) < len(slow)
+    if not is_one_spell or len(seconds) < _LEAST_ENTRIES_FOR_EPISODE:
         return None
     inside = np.concatenate([blocks[i] for i in slow])
     return Trend('steady', 'episode', np.setdiff1d(np.arange(len(seconds)), inside), inside)
