@@ -1,0 +1,80 @@
+"""Weighs all clues against each other, and picks the one that shows the cause."""
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from swift_patch.diagnostics._schema import PAUSE_FUNCTIONS
+from ..runs._facts import LogFacts, RunFacts
+from ._clues import Clue
+from ._findings import Certainty
+from ._log_clues import log_clues
+from ._record_clues import record_clues
+from ._table import CAUSES
+
+
+class Blame(NamedTuple):
+    clues: Sequence[Clue]
+    chosen: Clue | None
+
+
+def weigh_clues(run: RunFacts) -> Blame:
+    clues = gather_clues(run)
+    return Blame(clues, pick_cause(clues, [rank.number for rank in run.ranks]))
+
+
+def gather_clues(run: RunFacts) -> list[Clue]:
+    """In the order of blame. For one cause, records come before logs, because they know more."""
+    recorded = [clue for clue in record_clues(run.ranks) if not (clue.is_silence and _goes_on_after(clue, run.logs))]
+    logged = [clue for log in run.logs for clue in log_clues(log)]
+    clues = recorded + logged
+    if any(rank.attempt.ended for rank in run.ranks):
+        clues = [clue for clue in clues if not clue.cause.is_refuted_by_end]
+    clues.sort(key=_order_of_blame)
+    if any(map(_explains_an_end, logged)):
+        clues.sort(key=_explains_an_end, reverse=True)  # An end without a cause stays, because it may know the step.
+    return clues
+
+
+def _explains_an_end(clue: Clue) -> bool:
+    return clue.cause.ends_run and clue.cause.certainty is not Certainty.UNKNOWN
+
+
+def _goes_on_after(clue: Clue, logs: Sequence[LogFacts]) -> bool:
+    """Records that stop while the log goes on were cut off by a full disk, and not by the end of the process."""
+    logged, in_progress = max((log.step or 0 for log in logs), default=0), clue.step or 0
+    return logged > in_progress or (any(log.finished for log in logs) and logged >= in_progress - 1)
+
+
+def _order_of_blame(clue: Clue) -> tuple[int, bool, int, int]:
+    first_seen = (clue.rank is None, clue.step or 0, clue.micro or 0) if clue.cause.spreads else (False, 0, 0)
+    return (CAUSES.index(clue.cause), *first_seen)
+
+
+def pick_cause(clues: Sequence[Clue], all_ranks: Sequence[int]) -> Clue | None:
+    """The first of the clues, completed by the others."""
+    if not clues:
+        return None
+    cause = clues[0].cause
+    alike = [clue for clue in clues if clue.cause is cause]
+    if cause.blame is not None:
+        chosen = cause.blame(alike, all_ranks)
+    else:
+        chosen = next((clue for clue in alike if clue.rank is not None), alike[0])
+    if chosen.hangs_in_model and chosen.step == 1:
+        chosen = next((clue for clue in clues if clue.cause.looks_like_hang), chosen)
+    chosen = _with_borrowed_step(chosen, clues)
+    return chosen if chosen.cause.names_rank else chosen._replace(rank=None, micro=None)
+
+
+def _with_borrowed_step(chosen: Clue, clues: Sequence[Clue]) -> Clue:
+    """Only the first node prints a progress bar, so the log with the cause may have no step."""
+    if chosen.step is not None or chosen.phase == 'setup' or chosen.cause.spreads:
+        return chosen
+    for other in clues:
+        if other.step is not None and not other.cause.spreads:
+            phase = chosen.phase or other.phase
+            # A pause has the number of the step before it, while the other rank is in the next one already.
+            is_behind = phase in PAUSE_FUNCTIONS and other.phase not in PAUSE_FUNCTIONS
+            return chosen._replace(step=other.step - 1 if is_behind else other.step, phase=phase)
+    return chosen

@@ -1,0 +1,67 @@
+"""What a cause of failure is made of, and a clue that points to one. The causes themselves are in `_causes`."""
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..runs._facts import LogFacts, LoggedError, RunFacts
+from ._findings import Certainty, Figure, Finding
+
+
+class Situation(NamedTuple):
+    """All that the conditions and the figures of a cause's sentences may depend on."""
+    phase: str | None = None
+    has_records: bool = False
+    folders: tuple[str, ...] = ()
+
+
+class Sentence(NamedTuple):
+    """A remedy, or a part of what a cause means."""
+    code: str
+    when: Callable[[Situation], bool] = lambda situation: True
+    figures: Callable[[Situation], Mapping[str, Figure]] = lambda situation: {}
+
+
+@dataclass(frozen=True, eq=False)
+class Cause:
+    code: str  # The catalogue has its headline under `headline.CODE`.
+    kind: str | None  # `failure.kind` in the JSON
+    meaning: tuple[Sentence, ...]
+    remedies: tuple[Sentence, ...]  # best first
+
+    # How it shows. A cause without signs is known from other facts than the text of an error.
+    signs: tuple[str, ...] = ()  # Each starts with a literal, which keeps the search fast.
+    frames: str = ''  # must also match the innermost frames
+    frames_may_be_in_message: bool = False  # Native code names its source file in the message.
+    is_catch_all: bool = False  # It gets each error that no other cause claims.
+
+    # How it weighs against other clues.
+    certainty: Certainty = Certainty.SHOWN  # An unknown cause gives way to any error that a log shows.
+    names_rank: bool = True  # False where the rank that shows the sign is a victim
+    ends_run: bool = True
+    is_refuted_by_end: bool = False  # A log that was cut short shows it too, so records of a whole run overrule it.
+    spreads: bool = False  # Its place is where it was first seen, on any rank, and not where the run stopped.
+    looks_like_hang: bool = False  # It accounts for a first step that stalls in the model.
+    comes_from_new_shapes: bool = False  # So a change of speed that they explain is likely related.
+
+    # What else there is to say.
+    blame: Callable[[Sequence[Clue], Sequence[int]], Clue] | None = None  # from its clues and the ranks with records
+    detail: Callable[[LoggedError, LogFacts], Finding | None] | None = None
+    note_as_failure: Callable[[RunFacts], Finding | None] | None = None
+    note_otherwise: Callable[[RunFacts, Sequence[Clue]], Finding | None] | None = None  # from its own clues
+
+
+class Clue(NamedTuple):
+    """One piece of evidence that a run went wrong."""
+    cause: Cause
+    evidence: Finding
+    rank: int | None = None
+    step: int | None = None
+    phase: str | None = None
+    micro: int | None = None
+    stacks: str = ''  # of a stall or a crash
+    step_is_exact: bool = True  # False: that step or a later one
+    detail: Finding | None = None
+    hangs_in_model: bool = False
+    is_silence: bool = False  # All that it shows is records that stop.

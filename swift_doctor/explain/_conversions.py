@@ -1,0 +1,126 @@
+"""Between findings and the public types. Callers may build or change the latter, so it works both ways."""
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..runs._facts import Recovery
+from ..runs._reading import origin_of
+from ..runs.discovery import Sources
+from ._clues import Cause, Clue, Sentence, Situation
+from ._diagnosis import describe
+from ._findings import Diagnosis, Failure, SpeedVerdict, quote
+from ._public_types import Kind, Report, Sign, Speed
+from ._table import CAUSES, headline, that_apply
+from ._wording import paragraph, word
+
+_UNPATCHED_IN_TRAINING = Situation(phase='train', has_records=False)  # A `Kind` has no conditions, so it says this.
+
+
+def _worded(cause: Cause) -> Kind:
+    return Kind(
+        name=cause.kind,
+        headline=word(headline(cause)),
+        meaning=paragraph(that_apply(cause.meaning, _UNPATCHED_IN_TRAINING)),
+        remedies=tuple(map(word, that_apply(cause.remedies, _UNPATCHED_IN_TRAINING))),
+        signs=cause.signs,
+        frames=cause.frames,
+        names_rank=cause.names_rank)
+
+
+_KINDS = {cause: _worded(cause) for cause in CAUSES}
+_CAUSES = {kind: cause for cause, kind in _KINDS.items()}
+
+
+def _quoted(texts: Iterable[str]) -> tuple[Sentence, ...]:
+
+    def sentence(text: str) -> Sentence:
+        return Sentence('quote', figures=lambda situation: {'text': text})
+
+    return tuple(map(sentence, texts))
+
+
+def to_kind(cause: Cause) -> Kind:
+    return _KINDS[cause]
+
+
+def _to_cause(kind: Kind) -> Cause:
+    """A caller's own `Kind` gets a cause that quotes it. That is no row of the table, so it matches no error."""
+    if kind not in _CAUSES:
+        cause = Cause('', kind.name, _quoted([kind.meaning]), _quoted(kind.remedies), names_rank=kind.names_rank)
+        _CAUSES[kind], _KINDS[cause] = cause, kind
+    return _CAUSES[kind]
+
+
+def to_sign(clue: Clue) -> Sign:
+    return Sign(
+        kind=to_kind(clue.cause),
+        line=word(clue.evidence),
+        rank=clue.rank,
+        step=clue.step,
+        phase=clue.phase,
+        micro=clue.micro,
+        stacks=clue.stacks,
+        step_is_exact=clue.step_is_exact,
+        detail='' if clue.detail is None else word(clue.detail))
+
+
+def to_clue(sign: Sign) -> Clue:
+    return Clue(
+        cause=_to_cause(sign.kind),
+        evidence=quote(sign.line),
+        rank=sign.rank,
+        step=sign.step,
+        phase=sign.phase,
+        micro=sign.micro,
+        stacks=sign.stacks,
+        step_is_exact=sign.step_is_exact,
+        detail=quote(sign.detail) if sign.detail else None)
+
+
+def to_speed(verdict: SpeedVerdict) -> Speed:
+    fields = vars(verdict).copy()
+    fields.update(reason=verdict.reason and word(verdict.reason), check=verdict.check and word(verdict.check))
+    return Speed(**fields)
+
+
+def _to_verdict(speed: Speed) -> SpeedVerdict:
+    fields = vars(speed).copy()
+    fields.update(reason=quote(speed.reason) if speed.reason else None)
+    fields.update(check=quote(speed.check) if speed.check else None)
+    return SpeedVerdict(**fields)
+
+
+def to_report(sources: Sources, diagnosis: Diagnosis, blamed: Clue | None, has_records: bool) -> Report:
+    fallbacks = [{'rank': each.rank, 'step': each.step} for each in diagnosis.recoveries]
+    return Report(
+        sources=sources,
+        state=diagnosis.state,
+        step=diagnosis.step,
+        max_steps=diagnosis.max_steps,
+        timeline=diagnosis.timeline,
+        speed=to_speed(diagnosis.speed),
+        failure=None if blamed is None else to_sign(blamed),
+        findings=[] if diagnosis.failure is None else list(map(word, diagnosis.failure.details)),
+        fallbacks=fallbacks,
+        notes=list(map(word, diagnosis.notes)),
+        has_records=has_records)
+
+
+def to_diagnosis(report: Report) -> Diagnosis:
+    return Diagnosis(
+        origin=origin_of(report.sources),
+        state=report.state,
+        step=report.step,
+        max_steps=report.max_steps,
+        timeline=report.timeline,
+        speed=_to_verdict(report.speed),
+        failure=None if report.failure is None else _to_failure(report.failure, report),
+        recoveries=tuple(Recovery(each['rank'], each['step']) for each in report.fallbacks),
+        notes=tuple(map(quote, report.notes)))
+
+
+def _to_failure(sign: Sign, report: Report) -> Failure:
+    situation = Situation(sign.phase, report.has_records, origin_of(report.sources).folders)
+    clue = to_clue(sign)
+    failure = describe(clue, situation, map(quote, report.findings))
+    return failure if clue.cause in CAUSES else failure._replace(headline=quote(sign.kind.headline))

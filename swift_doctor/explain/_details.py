@@ -1,0 +1,48 @@
+"""The details and notes that single causes add. The rows of `_causes` name them."""
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ..runs._facts import LogFacts, LoggedError, RunFacts
+from ._clues import Clue
+from ._findings import Finding, likely, shown
+
+_LEAST_UNUSED_GIB = 1  # A healthy allocator holds this much in reserve.
+_LEAST_SHARE_OF_REQUEST = 0.9  # With less than nearly all of the request unused, compacting it would not have helped.
+
+
+def fragmentation(error: LoggedError, log: LogFacts) -> Finding | None:
+    unused = _gib('{} is reserved by', error.line)
+    if not unused:  # Older releases of torch give only the two totals.
+        unused = _gib('{} reserved in total', error.line) - _gib('{} already allocated', error.line)
+    if unused > max(_LEAST_UNUSED_GIB, _LEAST_SHARE_OF_REQUEST * _gib('Tried to allocate {}', error.line)):
+        return likely('detail.fragmentation', unused_gib=unused)
+    return None
+
+
+def _gib(phrase: str, line: str) -> float:
+    match = re.search(phrase.format(r'(\d+(?:\.\d+)?) ([GM])iB'), line)
+    return float(match[1]) / (1 if match[2] == 'G' else 1024) if match else 0
+
+
+def diverged_ranks(error: LoggedError, log: LogFacts) -> Finding | None:
+    numbers = {collective.number for collective in log.collectives}
+    return shown('detail.diverged') if len(numbers) < len(log.collectives) else None
+
+
+def earlier_nan(run: RunFacts, clues: Sequence[Clue]) -> Finding | None:
+    if not clues:
+        return None
+    return shown('note.earlier_nan_at', step=clues[0].step) if clues[0].step else shown('note.earlier_nan')
+
+
+def trained_on_cpu(run: RunFacts, clues: Sequence[Clue]) -> Finding | None:
+    """From the facts, because a run that finished leaves no clue."""
+    reasons = [*(rank.attempt.cpu_reason for rank in run.ranks), *(log.cpu_reason for log in run.logs)]
+    return next((shown('note.on_cpu', reason=reason) for reason in reasons if reason), None)
+
+
+def harmless_kernel_warning(run: RunFacts) -> Finding | None:
+    """accelerate's warning speaks of hangs, so people blame it."""
+    return shown('note.kernel_version') if any(log.warns_of_kernel_version for log in run.logs) else None

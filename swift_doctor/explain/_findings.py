@@ -1,0 +1,115 @@
+"""What diagnosis concludes, as data. Text, JSON and the plot are made from these types, and from nothing else."""
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple, Union
+
+from ..runs._facts import Origin, Recovery
+from ._series import Parts, Timeline
+
+# Lengths that account for less of a change than this share of its main cause are ruled out as its cause.
+_NEGLIGIBLE_SHARE = 0.25
+
+
+class Certainty(Enum):
+    SHOWN = 'shown'
+    LIKELY = 'likely'
+    UNKNOWN = 'unknown'
+
+
+Figure = Union[int, float, str, 'Finding', tuple['Figure', ...]]  # A tuple is a list of things.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One statement. The catalogue has a sentence for its code, with a placeholder for each figure."""
+    code: str
+    figures: Mapping[str, Figure]
+    certainty: Certainty
+
+
+def shown(code: str, /, **figures: Figure) -> Finding:
+    return Finding(code, figures, Certainty.SHOWN)
+
+
+def likely(code: str, /, **figures: Figure) -> Finding:
+    return Finding(code, figures, Certainty.LIKELY)
+
+
+def quote(text: str) -> Finding:
+    """Words of the user's files, which no language changes."""
+    return shown('quote', text=text)
+
+
+class Failure(NamedTuple):
+    kind: str | None
+    headline: Finding  # Its code names the cause, and its certainty is that of the cause.
+    evidence: Finding
+    step: int | None
+    step_is_exact: bool  # False: that step or a later one
+    phase: str | None
+    micro: int | None
+    rank: int | None
+    meaning: tuple[Finding, ...]
+    details: tuple[Finding, ...]
+    remedies: tuple[Finding, ...]  # best first
+
+
+@dataclass
+class SpeedVerdict:
+    trend: str  # faster | slower | steady | unknown
+    entries: int
+    seconds: float | None = None  # the mean step
+    pattern: str | None = None  # drift | jump; or, in a steady run, sawtooth | episode
+    pattern_cause: str | None = None
+    before: float | None = None
+    after: float | None = None
+    steps: tuple[int, int] | None = None  # the first and the last of the steps that `after` describes
+    period: float | None = None  # of a sawtooth, in steps
+    changes: dict[str, float] = field(default_factory=dict)  # by cause, in seconds a step; they add up to the change
+    length_changes: dict[str, float] = field(default_factory=dict)
+    slow_rank: int | None = None
+    measured: bool = False
+    reason: Finding | None = None  # why a cause that was not measured is likely
+    check: Finding | None = None  # what would settle it
+    standing_costs: dict[str, float] = field(default_factory=dict)  # large shares of the mean step, trend or not
+    parts: Parts = field(default_factory=Parts)
+
+    @property
+    def cause(self) -> str | None:
+        """Of the trend."""
+        return self.pattern_cause if self.trend in ('faster', 'slower') else None
+
+    @property
+    def certainty(self) -> Certainty:
+        """Of `pattern_cause`."""
+        if self.pattern_cause in (None, 'unexplained'):
+            return Certainty.UNKNOWN
+        return Certainty.SHOWN if self.measured else Certainty.LIKELY
+
+    @property
+    def is_data_order(self) -> bool | None:
+        """Only lengths can tell, so a guess from a bare log gives None."""
+        if self.pattern_cause is None or 'data_order' not in self.changes:
+            return None
+        if abs(self.changes['data_order']) < _NEGLIGIBLE_SHARE * abs(self.changes[self.pattern_cause]):
+            return False
+        return True if self.pattern_cause == 'data_order' and self.measured else None
+
+    @property
+    def looks_grouped_by_length(self) -> bool:
+        return self.pattern == 'sawtooth' and self.pattern_cause == 'data_order'
+
+
+class Diagnosis(NamedTuple):
+    origin: Origin
+    state: str  # finished | running | failed | unfinished (a log that just ends)
+    step: int | None  # the last one finished
+    max_steps: int | None
+    timeline: Timeline
+    speed: SpeedVerdict
+    failure: Failure | None
+    recoveries: tuple[Recovery, ...]
+    notes: tuple[Finding, ...]

@@ -1,0 +1,59 @@
+"""A diagnosis as JSON. It has all that the text says. Each field is a promise: add, and never change."""
+from __future__ import annotations
+
+from ..text import one_line
+from ._findings import Diagnosis, Failure, SpeedVerdict
+from ._wording import paragraph, word
+
+_EVIDENCE_CHARS = 600
+
+
+def as_json(diagnosis: Diagnosis) -> dict[str, object]:
+    recoveries = [{'rank': each.rank, 'step': each.step} for each in diagnosis.recoveries]
+    return {
+        'state': diagnosis.state,
+        'step': diagnosis.step,
+        'max_steps': diagnosis.max_steps,
+        'speed': _speed(diagnosis.speed),
+        'failure': None if diagnosis.failure is None else _failure(diagnosis.failure),
+        'fallbacks': recoveries,
+        'notes': list(map(word, diagnosis.notes)),
+    }
+
+
+def _speed(speed: SpeedVerdict) -> dict[str, object]:
+    return {
+        'trend': speed.trend,
+        'cause': speed.cause,
+        'pattern': speed.pattern,
+        'pattern_cause': speed.pattern_cause,
+        'is_data_order': speed.is_data_order,
+        'measured': speed.measured,
+        'mean_s': speed.seconds,
+        'before_s': speed.before,
+        'after_s': speed.after,
+        'after_steps': None if speed.steps is None else list(speed.steps),
+        'period_steps': speed.period,
+        'change_s': speed.changes,
+        'data_order_change_s': speed.length_changes,
+        'large_shares': speed.standing_costs,
+        'slow_rank': speed.slow_rank,
+        'reason': None if speed.reason is None else word(speed.reason),
+        'check': None if speed.check is None else word(speed.check),
+    }
+
+
+def _failure(failure: Failure) -> dict[str, object]:
+    return {
+        'kind': failure.kind,
+        'headline': word(failure.headline),
+        'step': failure.step,
+        'rank': failure.rank,
+        'phase': failure.phase,
+        'micro_batch': failure.micro,
+        'step_is_exact': failure.step_is_exact,
+        'evidence': one_line(word(failure.evidence), _EVIDENCE_CHARS),
+        'meaning': paragraph(failure.meaning) or None,
+        'findings': list(map(word, failure.details)),
+        'remedies': list(map(word, failure.remedies)),
+    }

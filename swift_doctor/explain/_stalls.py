@@ -1,0 +1,75 @@
+"""Judges the stacks of stalled ranks: which one hangs, in what, and which only wait for it."""
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from swift_patch.diagnostics._schema import PAUSE_FUNCTIONS, STAGE_FUNCTIONS
+from ..runs._stacks import main_frames
+from ._clues import Clue
+from ._findings import Finding, quote, shown
+
+_WAITING = re.compile(r'torch/distributed/|deepspeed/comm/|parallel/distributed\.py|:_engine_run_backward$')
+_MODEL_STAGES = ('forward', 'backward')
+_SHOWN_FRAMES = 3  # They fit on a line.
+
+
+def blame_stall(stalls: Sequence[Clue], all_ranks: Sequence[int]) -> Clue:
+    """A GPU rank may wait at any line, but it cannot be behind the rank that it waits for."""
+    by_rank = list({clue.rank: clue for clue in reversed(stalls)}.values())
+    busy = [clue for clue in by_rank if not _is_waiting(clue)]
+    if not busy:
+        return _blame_the_silent(by_rank, all_ranks)
+    furthest_behind = min(map(_position, busy))
+    behind = [clue for clue in busy if _position(clue) == furthest_behind]
+    clue, is_alone = behind[0], len(behind) == 1
+    frames, pause, stage = main_frames(clue.stacks)[:_SHOWN_FRAMES], _pause(clue), _stage(clue)
+    return clue._replace(
+        evidence=quote(' < '.join(map(str, frames))) if frames else shown('evidence.no_progress'),
+        rank=clue.rank if is_alone else None,
+        phase=pause or clue.phase,
+        detail=_detail(stage, is_alone),
+        hangs_in_model=stage in _MODEL_STAGES)
+
+
+def _blame_the_silent(waiting: Sequence[Clue], all_ranks: Sequence[int]) -> Clue:
+    silent = set(all_ranks) - {clue.rank for clue in waiting}
+    rank = silent.pop() if len(silent) == 1 else None
+    return waiting[0]._replace(
+        evidence=shown('evidence.waiting', frame=str(main_frames(waiting[0].stacks)[0])),
+        rank=rank,
+        micro=None,
+        detail=shown('detail.all_waiting') if rank is None else shown('detail.all_waiting_but', rank=rank))
+
+
+def _detail(stage: str | None, is_alone: bool) -> Finding | None:
+    several = None if is_alone else shown('detail.several_hang')
+    if stage is None:
+        return several
+    where = shown('detail.hangs_in', stage=shown(f'stage.{stage}'))
+    return where if several is None else shown('join.two_sentences', first=where, second=several)
+
+
+def _is_waiting(clue: Clue) -> bool:
+    frames = main_frames(clue.stacks)
+    return bool(frames and _WAITING.search(f'{frames[0].file}:{frames[0].function}'))
+
+
+def _position(clue: Clue) -> tuple[int, int, int]:
+    """A pause comes before the stages of the next step. A stack that shows neither is blamed last."""
+    stages = [*STAGE_FUNCTIONS, None]
+    return clue.step or 0, clue.micro or 0, -1 if _pause(clue) else stages.index(_stage(clue))
+
+
+def _pause(clue: Clue) -> str | None:
+    return _first_on_stack(PAUSE_FUNCTIONS, clue)
+
+
+def _stage(clue: Clue) -> str | None:
+    """Evaluation calls the same functions, but is no stage of a step."""
+    return None if _pause(clue) else _first_on_stack(STAGE_FUNCTIONS, clue)
+
+
+def _first_on_stack(functions: dict[str, str], clue: Clue) -> str | None:
+    on_stack = {frame.function for frame in main_frames(clue.stacks)}
+    return next((name for name, function in functions.items() if function in on_stack), None)

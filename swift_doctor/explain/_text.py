@@ -1,0 +1,142 @@
+"""A diagnosis as text. It lays out what was found, and decides nothing."""
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from .._catalogue import say
+from ..text import one_line
+from ._findings import Certainty, Diagnosis, Failure, SpeedVerdict
+from ._wording import listed, paragraph, word
+
+WIDTH = 110
+_INDENT, _WRAP_INDENT = '  ', '     '
+# All must fit on one screen. The JSON has more of the evidence, and all recoveries.
+_SOURCE_CHARS, _EVIDENCE_CHARS, _NOTE_CHARS, _LISTED_RECOVERIES = 200, 200, 300, 4
+_NAMED_PHASES = ('setup', 'eval', 'save')  # A step without a phase is one of training.
+_WHOLE_SECONDS_FROM = 100  # Three digits would turn into an exponent soon after.
+
+
+def as_text(diagnosis: Diagnosis) -> str:
+    failure = diagnosis.failure
+    lines = [
+        _heading(diagnosis),
+        *([say('failure.none')] if failure is None else _failure_lines(failure)),
+        *_speed_lines(diagnosis.speed),
+        *_note_lines(diagnosis),
+        *([] if failure is None else _remedy_lines(failure)),
+    ]
+    wrap = textwrap.TextWrapper(WIDTH, subsequent_indent=_WRAP_INDENT, break_long_words=False, break_on_hyphens=False)
+    return '\n'.join(map(wrap.fill, lines))
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (_INDENT + line for line in lines if line)
+
+
+def _heading(diagnosis: Diagnosis) -> str:
+    source, state = one_line(listed(diagnosis.origin.names), _SOURCE_CHARS), say(f'state.{diagnosis.state}')
+    if diagnosis.step is None:
+        return say('run.state', source=source, state=state)
+    if not diagnosis.max_steps:
+        return say('run.state_at', source=source, state=state, step=diagnosis.step)
+    return say('run.state_at_of', source=source, state=state, step=diagnosis.step, total=diagnosis.max_steps)
+
+
+def _failure_lines(failure: Failure) -> Iterator[str]:
+    yield say('failure.found', what_and_where=listed([word(failure.headline), *_where(failure)]))
+    evidence = say('failure.evidence', evidence=one_line(word(failure.evidence), _EVIDENCE_CHARS))
+    yield from _indented([evidence, paragraph(failure.meaning), paragraph(failure.details)])
+
+
+def _where(failure: Failure) -> Iterator[str]:
+    if failure.step and failure.step_is_exact:
+        yield say('failure.step', step=failure.step)
+    elif failure.step:
+        yield say('failure.step_or_later', step=failure.step)
+    if failure.phase in _NAMED_PHASES:
+        yield say(f'phase.{failure.phase}')
+    if failure.rank is not None:
+        yield say('failure.rank', rank=failure.rank)
+
+
+def _remedy_lines(failure: Failure) -> Iterator[str]:
+    yield say('failure.remedies')
+    numbered = enumerate(failure.remedies, 1)
+    yield from _indented(say('failure.remedy', number=number, remedy=word(remedy)) for number, remedy in numbered)
+
+
+def _note_lines(diagnosis: Diagnosis) -> Iterator[str]:
+    if recoveries := diagnosis.recoveries[:_LISTED_RECOVERIES]:
+        places = listed(say('note.recovery', rank=each.rank, step=each.step) for each in recoveries)
+        yield say('note.line', note=say('note.recoveries', places=places))
+    for note in diagnosis.notes:
+        yield say('note.line', note=one_line(word(note), _NOTE_CHARS))
+
+
+def _time(seconds: float | None) -> str:
+    assert seconds is not None
+    if seconds < _WHOLE_SECONDS_FROM:
+        return say('seconds.short', seconds=seconds)
+    return say('seconds.long', seconds=seconds)
+
+
+def _speed_lines(speed: SpeedVerdict) -> Iterator[str]:
+    if speed.trend == 'unknown':
+        yield say('speed.unknown_at', mean=_time(speed.seconds)) if speed.seconds else say('speed.unknown')
+        return
+    if speed.steps is None:
+        yield say('speed.steady', mean=_time(speed.seconds))
+    else:
+        yield _pattern_line(speed, *speed.steps)
+        yield from _indented(_cause_lines(speed))
+    yield from _indented(
+        say('speed.standing_cost', share=share, cause=_cause_name(cause, speed))
+        for cause, share in speed.standing_costs.items() if cause != speed.pattern_cause)
+
+
+def _pattern_line(speed: SpeedVerdict, first: int, last: int) -> str:
+    trend, before, after = say(f'trend.{speed.trend}'), _time(speed.before), _time(speed.after)
+    if speed.pattern == 'drift':
+        return say('speed.drift', trend=trend, before=before, after=after)
+    if speed.pattern == 'jump':
+        return say('speed.jump', trend=trend, before=before, after=after, first=first)
+    if speed.pattern == 'episode':
+        return say('speed.episode', before=before, after=after, first=first, last=last)
+    return say('speed.sawtooth', before=before, after=after, period=speed.period or 0)
+
+
+def _cause_name(cause: str | None, speed: SpeedVerdict) -> str:
+    name = say(f'cost.{cause}')
+    if cause == 'slow_rank' and speed.slow_rank is not None:
+        return say('speed.on_rank', cause=name, rank=speed.slow_rank)
+    return name
+
+
+def _cause_lines(speed: SpeedVerdict) -> Iterator[str]:
+    yield _claim(speed)
+    if speed.changes:
+        largest_first = sorted(speed.changes.items(), key=lambda item: -abs(item[1]))
+        changes = (say('speed.change', name=say(f'cost.{name}'), seconds=value) for name, value in largest_first)
+        yield say('speed.changes', changes=listed(changes))
+    if speed.pattern_cause == 'data_order' and speed.length_changes:
+        parts = speed.length_changes.items()
+        changes = (say('speed.change', name=say(f'length_cost.{name}'), seconds=value) for name, value in parts)
+        yield say('speed.length_changes', changes=listed(changes))
+    if speed.check is not None:
+        yield say('speed.check', check=word(speed.check))
+
+
+def _claim(speed: SpeedVerdict) -> str:
+    cause = _cause_name(speed.pattern_cause, speed)
+    if speed.certainty is Certainty.LIKELY:
+        claim = say('speed.likely_cause', cause=cause)
+    else:
+        claim = say('speed.cause', cause=cause)
+    if speed.is_data_order is False:
+        claim = say('speed.not_data_order', claim=claim)
+    if speed.looks_grouped_by_length:
+        claim = say('speed.like_grouping', claim=claim)
+    if speed.reason is None:
+        return say('speed.claim', claim=claim)
+    return say('speed.claim_because', claim=claim, reason=word(speed.reason))

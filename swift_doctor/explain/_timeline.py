@@ -1,0 +1,176 @@
+"""Brings step times into one form, whether they come from records or from a log."""
+from __future__ import annotations
+
+import math
+import numpy as np
+from collections.abc import Sequence
+from functools import reduce
+
+from swift_patch.diagnostics._schema import UNPROVEN_IN_TRAINING, LogKey
+from ..runs._facts import MEMORY_COLUMNS, LoggedSteps, RecordedSteps, RunFacts
+from ..runs.progress import Progress
+from ._series import FEATURES, Timeline
+
+# Under SWIFT_SDPA_GUARD=auto the first steps alone pay for plans. They are left out where enough others remain.
+_LEAST_STEPS_WITHOUT_WARM_UP = 10 * UNPROVEN_IN_TRAINING
+_LEAST_SHARE_OF_STEPS = 0.8  # Only steps of all ranks count, so a rank whose records were cut off early is left out.
+_LOG_ENTRIES_PER_RECORD = 2  # Records say more than a log, so they give way only to one this many times as long.
+_TICKS_PER_STRETCH = 5  # With fewer, the rounding of the clock would pass for a change of speed.
+# The mean speed may be printed with only four digits, so steps x speed beats whole seconds up to this many.
+_REFINABLE_SECONDS, _REFINED_TICK_SHARE, _FINEST_TICK = 1000, 5e-4, 1e-4
+# Bounds that no real run reaches. They keep damaged numbers from becoming infinite or dividing by zero.
+_MOST_SECONDS, _MOST_COUNT, _MOST_GIB = 1e9, 1e15, 1e6
+_LEAST_SECONDS, _LEAST_UNPADDED_SHARE = 1e-6, 0.01
+
+
+def best_timeline(run: RunFacts) -> Timeline:
+    logged = [from_log(log.steps) for log in run.logs]
+    if not run.ranks:
+        return max(logged, key=_richness)
+    recorded = from_records([rank.steps for rank in run.ranks])
+    richest = max(logged, key=_richness, default=recorded)
+    return richest if len(richest.steps) > _LOG_ENTRIES_PER_RECORD * len(recorded.steps) else recorded
+
+
+def _richness(timeline: Timeline) -> tuple[bool, int]:
+    return timeline.work is not None, len(timeline.steps)
+
+
+def spread_pauses(steps: np.ndarray, pauses: np.ndarray) -> np.ndarray:
+    """Evaluating every 50 steps is a constant cost, not a change of speed at every fiftieth."""
+    at = np.flatnonzero(pauses > 0)
+    if not len(at):
+        return np.zeros(len(steps))
+    spans = np.diff(steps[at], prepend=steps[0] - 1)
+    if len(at) > 1:  # Where the record starts says nothing about how often they come.
+        spans[0] = max(spans[0], spans[1])
+    else:
+        spans[0] = steps[-1] - steps[0] + 1
+    rates = np.append(pauses[at] / spans, pauses[at[-1]] / max(spans[-1], steps[-1] - steps[at[-1]]))
+    return rates[np.searchsorted(at, np.arange(len(steps)))]
+
+
+def from_records(ranks: Sequence[RecordedSteps]) -> Timeline:
+    most = max(len(rank.table) for rank in ranks)
+    ranks = [rank for rank in ranks if len(rank.table) >= _LEAST_SHARE_OF_STEPS * most]
+    steps = _comparable_steps(ranks)
+    rows = [np.searchsorted(rank.column('step'), steps) for rank in ranks]
+
+    def table(name: str) -> np.ndarray:
+        return np.stack([rank.column(name)[row] for rank, row in zip(ranks, rows)])
+
+    steps = steps.astype(float)
+    evaluation, saving = table('eval_s'), table('save_s')
+    wall = (table('compute_s') + table('data_s') + table('sync_s') + evaluation + saving).max(0).astype(float)
+    lengths = {'longest': table('len_max').max(0), 'mean': table('tokens').sum(0) / table('sequences').sum(0).clip(1)}
+    memory = {name: table(name).max(0) for name in MEMORY_COLUMNS}
+    work = np.stack([table(name) for name in FEATURES], axis=-1)
+    for own_work, rank in zip(work, ranks):
+        own_work[_is_off_cudnn(rank, steps), FEATURES.index('new_shapes')] = 0
+    return Timeline(
+        steps,
+        seconds=(wall - (evaluation + saving).max(0)).clip(_LEAST_SECONDS),
+        pauses=spread_pauses(steps, evaluation.max(0)) + spread_pauses(steps, saving.max(0)),
+        data_wait=table('data_s').max(0).astype(float),
+        work=work,
+        own_seconds=table('compute_s') - table('backward_s'),
+        ranks=[rank.rank for rank in ranks],
+        lengths=lengths if table('tokens').any() else {},
+        memory={
+            name: mib
+            for name, mib in memory.items() if np.isfinite(mib).any()
+        })
+
+
+def _comparable_steps(ranks: Sequence[RecordedSteps]) -> np.ndarray:
+    """Those that all ranks have, without the warm-up of each attempt."""
+    first_steps = ranks[0].first_steps
+    steps = np.setdiff1d(reduce(np.intersect1d, (rank.column('step') for rank in ranks)), first_steps)
+    if ranks[0].guard_is_auto and len(steps) > _LEAST_STEPS_WITHOUT_WARM_UP:
+        return np.setdiff1d(steps, np.add.outer(first_steps, range(UNPROVEN_IN_TRAINING)))
+    return steps
+
+
+def _is_off_cudnn(rank: RecordedSteps, steps: np.ndarray) -> np.ndarray:
+    """From a recovery to the next resume, a new shape costs that rank nothing."""
+    is_off = np.zeros(len(steps), dtype=bool)
+    for recovery in rank.recoveries:
+        first = (recovery.step or 0) + (0 if recovery.phase == 'train' else 1)
+        resumed = min((step for step in rank.first_steps if step > first), default=np.inf)
+        is_off |= (first <= steps) & (steps < resumed)
+    return is_off
+
+
+def from_log(log: LoggedSteps) -> Timeline:
+    """From the patch's keys if they are there, else from the finer of the two clocks: the bar and the metric lines."""
+    if LogKey.TIME in log.metrics.columns:
+        return _from_step_keys(log)
+    return max((_from_clock(progress, log) for progress in (log.metrics, log.bars)), key=lambda line: len(line.steps))
+
+
+def _evaluations(log: LoggedSteps, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The seconds of evaluation inside each stretch. One that follows a step is after that step's line."""
+    after = np.array(sorted(log.evaluations))
+    seconds = np.nan_to_num([log.evaluations[step] for step in after], posinf=0).clip(0, _MOST_SECONDS)
+    totals = np.append(0, np.cumsum(seconds))
+    return totals[np.searchsorted(after, ends)] - totals[np.searchsorted(after, starts)]
+
+
+def _from_step_keys(log: LoggedSteps) -> Timeline:
+    steps, attempts = np.array(log.metrics.steps, dtype=float), np.array(log.metrics.attempts)
+    columns = {key: np.nan_to_num(values, posinf=0).clip(0, _MOST_COUNT) for key, values in log.metrics.columns.items()}
+    keep = np.flatnonzero((np.diff(attempts) == 0) & (columns[LogKey.TIME][1:] > 0)) + 1
+    if log.guard_is_auto and len(keep) > _LEAST_STEPS_WITHOUT_WARM_UP:
+        keep = keep[steps[keep] > UNPROVEN_IN_TRAINING]
+
+    def column(key: str) -> np.ndarray:
+        return columns.get(key, np.zeros(len(steps)))[keep]
+
+    tokens, mean, longest = column(LogKey.TOKENS), column(LogKey.LEN_MEAN), column(LogKey.LEN_MAX)
+    padded = tokens / (1 - column(LogKey.PADDING_RATIO)).clip(_LEAST_UNPADDED_SHARE)
+    features = {
+        'tokens': tokens,
+        'squares': tokens * mean,
+        'padded': padded,
+        'area': padded * longest,
+        'new_shapes': column(LogKey.NEW_SHAPES) / (steps[keep] - steps[keep - 1]),
+    }
+    work = np.stack([features[name] for name in FEATURES], axis=-1)[np.newaxis]  # All ranks are logged as one.
+    pauses = spread_pauses(steps[keep], _evaluations(log, steps[keep - 1], steps[keep]))
+    lengths = {'longest': longest, 'mean': mean} if tokens.any() else {}
+    return Timeline(steps[keep], column(LogKey.TIME), pauses, work=work, lengths=lengths)
+
+
+def _from_clock(progress: Progress, log: LoggedSteps) -> Timeline:
+    steps = np.array(progress.steps, dtype=float)
+    elapsed, tick = _refined(progress)
+    starts, ends = _stretches(elapsed, np.array(progress.attempts), _TICKS_PER_STRETCH * tick)
+    spent, evaluating = elapsed[ends] - elapsed[starts], _evaluations(log, steps[starts], steps[ends])
+    seconds = (spent - evaluating).clip(tick / 2) / (steps[ends] - steps[starts])
+    timeline = Timeline(steps[ends], seconds, spread_pauses(steps[ends], evaluating))
+    if 'memory(GiB)' in progress.columns:
+        timeline.memory['reserved_mib'] = np.array(progress.columns['memory(GiB)'])[ends].clip(0, _MOST_GIB) * 1024
+    return timeline
+
+
+def _stretches(elapsed: np.ndarray, attempts: np.ndarray, least_seconds: float) -> tuple[np.ndarray, np.ndarray]:
+    """The points at which they start and end. None spans a restart."""
+    marks, mark_time, mark_attempt = [], 0., None
+    for point, (seconds, attempt) in enumerate(zip(elapsed.tolist(), attempts.tolist())):
+        if (attempt != mark_attempt or seconds - mark_time >= least_seconds) and not math.isnan(seconds):
+            marks.append(point)
+            mark_time, mark_attempt = seconds, attempt
+    starts, ends = np.array(marks[:-1], dtype=int), np.array(marks[1:], dtype=int)
+    in_one_attempt = attempts[starts] == attempts[ends]
+    return starts[in_one_attempt], ends[in_one_attempt]
+
+
+def _refined(progress: Progress) -> tuple[np.ndarray, float]:
+    """Elapsed time and its tick. It is printed in whole seconds; where it equals steps x mean speed, that is finer."""
+    elapsed, whole_second = np.array(progress.elapsed), 1.
+    if 'train_speed(s/it)' not in progress.columns or not len(elapsed):
+        return elapsed, whole_second
+    product = np.array(progress.columns['train_speed(s/it)']).clip(0, _MOST_SECONDS) * np.array(progress.steps)
+    if (np.abs(product - elapsed) <= whole_second).all() and product[-1] < _REFINABLE_SECONDS:
+        return product, max(product[-1] * _REFINED_TICK_SHARE, _FINEST_TICK)
+    return elapsed, whole_second
