@@ -38,7 +38,7 @@ def log_clues(log: LogFacts) -> Iterator[Clue]:
         return
     if log.returned_at is not None:  # Such a file does not show the phase.
         yield _with_step(Clue(_causes.RAISED, shown('evidence.summary_only', log=log.name, step=log.returned_at)), log)
-    if log.cpu_reason:
+    if log.cpu_reason is not None:
         yield _placed(Clue(_causes.CPU_FALLBACK, quote(log.cpu_reason)), log)
 
 

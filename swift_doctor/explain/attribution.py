@@ -89,7 +89,7 @@ def _solve(x: np.ndarray, y: np.ndarray, upper: np.ndarray) -> np.ndarray:
 
 
 def _huber_weights(residuals: np.ndarray) -> np.ndarray:
-    """scipy's own Huber loss needs the scale beforehand, and cannot fit on the triangular form, so it is far slower."""
+    """scipy's own Huber loss needs the scale of the residuals beforehand, and takes several times as long."""
     size = np.abs(residuals - np.median(residuals))
     return np.sqrt(np.minimum(1, (_HUBER_DEVIATIONS * np.median(size) + _TINY) / (size + _TINY)))
 

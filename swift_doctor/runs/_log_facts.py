@@ -49,6 +49,9 @@ def logged_steps(log: Log) -> LoggedSteps:
 
 
 def cpu_reason(log: Log) -> str | None:
+    """A tag settles it. `--use_cpu true` in such a log is only the advice in the words before the tag."""
+    if 'cpu_notice' in log.facts:
+        return readable(log.facts['cpu_notice'][0]).rstrip('.')
     lines = [log.facts[name][0] for name in ('cpu_warning', 'old_driver', 'no_gpu') if name in log.facts]
     return readable(lines[0]) if lines and 'use_cpu' not in log.facts else None
 

@@ -34,6 +34,8 @@ _ERROR_NAME = re.compile(r'[A-Za-z_.0-9]*(?:Error|Exception)(?=: |$)')
 # What may stand before an error that has lost its traceback: prefixes and time stamps, but no words.
 _ONLY_PREFIXES = re.compile(r'(?:[\s>`:|\dTZ.+-]|\[[^\]]*\]|\([^)]*\))*')
 _LOGGED_AND_SURVIVED = re.compile(r'(\[(?:INFO|WARNING):[\w.]+\] |Exception ignored [^\n]*\s[^\n]{0,60})\Z')
+# A sign that follows one of these is only spoken of: by a warning, or by the patch in a report on attention.
+_BEFORE_MERE_MENTION = ('Warning: ', '[INFO:swift.diagnostics', BEFORE_QUOTED_ERROR)
 # When ms-swift drops a bad row, it prints the traceback and then a warning that points up at it.
 _DROPPED_ROW_MARK = '\N{WHITE UP POINTING BACKHAND INDEX}'.encode().decode('latin-1')
 _ROOT_CAUSE = re.compile(r'(?s)Root Cause \(first observed failure\)(?=.{0,600}?\brank +: (\d{1,6}))')
@@ -81,11 +83,11 @@ def _line_of(text: str, match: re.Match[str]) -> _Line:
     else:
         lead, introduction = before, before[-_WARNING_REACH:]
         line = before[-_SHOWN_BEFORE:] + after
-    is_quoted = 'Warning: ' in introduction or BEFORE_QUOTED_ERROR in introduction
+    is_mentioned = any(mark in introduction for mark in _BEFORE_MERE_MENTION)
     is_launchers_echo = 'ChildFailedError' in line[:_LAUNCHER_NAME_REACH]
     prefixes = _RANK_PREFIX.findall(before)
     rank = int(prefixes[-1]) if prefixes else None
-    return _Line(lead, line, at - len(before) + len(lead), rank, is_harmless=is_quoted or is_launchers_echo)
+    return _Line(lead, line, at - len(before) + len(lead), rank, is_harmless=is_mentioned or is_launchers_echo)
 
 
 def _traceback_before(text: str, end: int, rank: int | None) -> tuple[str, bool]:

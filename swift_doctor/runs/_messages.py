@@ -18,6 +18,7 @@ class Message(NamedTuple):
     start: int  # in the text without tags
     end: int
     quote: str  # what to show as evidence
+    has_tag: bool
 
 
 def split_messages(text: str) -> tuple[str, list[Message]]:
@@ -30,7 +31,7 @@ def split_messages(text: str) -> tuple[str, list[Message]]:
             # The facts are the tag's. The sentence only says which part of a long message is worth showing.
             tagged[at] = tagged[at]._replace(quote=plain[start:min(end, tagged[at].end)])
         else:
-            untagged.append(Message(notice, start, end, plain[start:end]))
+            untagged.append(Message(notice, start, end, plain[start:end], has_tag=False))
     return plain, sorted([*tagged, *untagged], key=lambda message: message.start)
 
 
@@ -47,5 +48,5 @@ def _take_tags(text: str) -> tuple[str, list[Message]]:
         words = piece[-_LONGEST_MESSAGE:]
         if lead := _BEFORE_MESSAGE.match(words):
             words = words[lead.end():]
-        messages.append(Message(notice, length - len(words), length, words))
+        messages.append(Message(notice, length - len(words), length, words, has_tag=True))
     return ''.join([*pieces, text[taken:]]), messages

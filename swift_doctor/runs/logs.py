@@ -109,7 +109,7 @@ class _Reader:
         if notice.kind == Kind.START and notice.guard == 'auto':
             facts.setdefault('auto_guard', (message.quote, ))
         elif notice.kind == Kind.CPU_FALLBACK:
-            facts.setdefault('cpu_warning', (message.quote, ))
+            facts.setdefault('cpu_notice' if message.has_tag else 'cpu_warning', (message.quote, ))
         elif notice.kind == Kind.FALLBACK:
             facts.setdefault('fallback', (message.quote, rank, step))
         elif notice.kind == Kind.NONFINITE:
