@@ -1,7 +1,6 @@
 """Console logs of runs that were never patched: every kind of failure, in every form."""
 import dataclasses
 import gzip
-import json
 import numpy as np
 import pytest
 import re
@@ -13,9 +12,9 @@ from swift_doctor.errors import DoctorError
 from swift_doctor.explain import kinds, speed
 from swift_doctor.explain.render import to_text
 from swift_doctor.explain.report import explain
-from .harness import REPO, doctor, explained, verdict
+from .explain_reports import REPORTS
+from .harness import doctor, explained, verdict
 
-SHARED_LOGS = REPO.parent / 'shared' / 'logs'
 TRAINING = ''.join(console_lines(20 + 20 * np.exp(-np.linspace(0, 3, 200)), total=250)) + '\n'
 
 
@@ -146,8 +145,8 @@ def test_ms_swift_accepts_every_flag_that_is_recommended():
         assert flag.split()[0] in parser._option_string_actions and not parser.parse_known_args(flag.split())[1]
 
 
-@pytest.mark.skipif(not SHARED_LOGS.is_dir(), reason='the logs of public bug reports are not part of the project')
-def test_logs_of_public_bug_reports():
-    for name, expected in json.loads((SHARED_LOGS / 'expected.json').read_text()).items():
-        report = explained(SHARED_LOGS / name)
-        assert expected.items() <= {**report['speed'], **report['failure']}.items(), name
+@pytest.mark.parametrize('name', REPORTS)
+def test_logs_like_those_of_bug_reports(tmp_path, name):
+    log, expected = REPORTS[name]
+    report = explained(saved(tmp_path, log))
+    assert expected.items() <= {**report['speed'], **report['failure']}.items(), name
