@@ -3,17 +3,75 @@ from __future__ import annotations
 
 import json
 import numpy as np
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 CAUSES = ('data_order', 'new_shapes', 'data_loading', 'slow_rank', 'eval_or_save', 'unexplained')
 Columns = dict[str, np.ndarray]
 
 
-def simulate(seed: int, causes: Mapping[str, float], steps: int = 0, ranks: int = 0, grouped: bool = False) -> Columns:
+def _in_usual_steps(cost: np.ndarray) -> np.ndarray:
+    """Of [rank, step]. A quick step of the run, on its slowest rank, becomes 1."""
+    return cost / np.quantile(cost.max(0), 0.25)
+
+
+def _fitted(lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Linear in padded positions and in their squares: the very form that `explain` fits."""
+    widths = lengths.max(-1)
+    padded, area = 4 * widths.sum(-1), 4 * (widths**2).sum(-1)
+    return 0.1 + 0.75 * padded / np.quantile(padded.max(0), 0.25) + 0.15 * area / np.quantile(area.max(0), 0.25)
+
+
+def _tiles(lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A staircase: kernels work in whole tiles, here of 512 positions, which is half of a usual row."""
+    return _in_usual_steps(np.ceil(lengths.max(-1) / 512).sum(-1))
+
+
+def _floor(lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The shorter half of the micro-batches cannot fill the device, so they all cost the same."""
+    widths = lengths.max(-1)
+    return _in_usual_steps(widths.clip(np.median(widths)).sum(-1))
+
+
+def _cliff(lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The longest quarter of the micro-batches cost half as much again, as when the allocator must free and retry."""
+    widths = lengths.max(-1)
+    return _in_usual_steps((widths * np.where(widths > np.quantile(widths, 0.75), 1.5, 1)).sum(-1))
+
+
+def _images(lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """About half of the cost is in images, whose sizes no record has."""
+    pixels = random.lognormal(0, 0.7, lengths.shape).sum((2, 3))
+    return (_fitted(lengths, random) + _in_usual_steps(pixels)) / 2
+
+
+def _neighbour(lengths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Another job on the host comes and goes, every 20 steps on average, and slows all ranks by 25%."""
+    is_there = np.cumsum(random.random(lengths.shape[1]) < 1 / 20) % 2
+    return _fitted(lengths, random) * (1 + 0.25 * is_there)
+
+
+# What a step costs each rank, in usual steps, given lengths of [rank, step, micro-batch, row].
+COST_MODELS: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
+    'fitted': _fitted,
+    'tiles': _tiles,
+    'floor': _floor,
+    'cliff': _cliff,
+    'images': _images,
+    'neighbour': _neighbour,
+}
+
+
+def simulate(seed: int,
+             causes: Mapping[str, float],
+             steps: int = 0,
+             ranks: int = 0,
+             grouped: bool = False,
+             model: str = 'fitted') -> Columns:
     """Arrays of [rank, step]. Each cause moves a step by its share of the usual one, up or down, at once or slowly.
 
     Every run has log-normal lengths, 2-8% noise on each rank, a slow wander of 1.5%, and a hiccup in 1% of steps.
+    Under each of the `COST_MODELS` but `fitted`, the cost of a new shape also varies from step to step.
     """
     random = np.random.default_rng(seed)
     steps = steps or int(random.integers(120, 1200))
@@ -33,9 +91,11 @@ def simulate(seed: int, causes: Mapping[str, float], steps: int = 0, ranks: int 
     lengths = np.ceil(lengths * (1 + course('data_order'))[:, None, None])
     widths = lengths.max(-1)
     padded, area = 4 * widths.sum(-1), 4 * (widths**2).sum(-1)
-    work = 0.1 + 0.75 * padded / np.quantile(padded.max(0), 0.25) + 0.15 * area / np.quantile(area.max(0), 0.25)
+    hidden = np.random.default_rng([seed, 1])  # Apart, so that a seed gives the same run under each model.
+    work = COST_MODELS[model](lengths, hidden)
     new_shapes = random.binomial(4, np.exp(-time * random.uniform(3, 6)), (ranks, steps))
-    own = (work + abs(causes.get('new_shapes', 0)) * new_shapes / 3 + course('unexplained')) * usual
+    plans = new_shapes if model == 'fitted' else new_shapes * hidden.lognormal(-0.125, 0.5, (ranks, steps))  # mean 1
+    own = (work + abs(causes.get('new_shapes', 0)) * plans / 3 + course('unexplained')) * usual
     own[random.integers(ranks)] += course('slow_rank') * usual
     wander = np.convolve(random.normal(0, 0.015 * 30**0.5, steps + 29), np.ones(30) / 30, 'valid')
     own *= random.lognormal(wander, random.uniform(0.02, 0.08), (ranks, steps))

@@ -3,7 +3,7 @@ import pytest
 import random
 
 from benchmarks.accuracy import false_trends, misses_of_cause
-from benchmarks.synthetic import console_lines, simulate, write_records
+from benchmarks.synthetic import COST_MODELS, console_lines, simulate, write_records
 from swift_doctor.demo.workload import make_dataset, make_row, write_jsonl
 from swift_doctor.explain.trend import find_trend
 from . import plants
@@ -25,6 +25,13 @@ def test_the_main_cause_is_right_in_95_percent_of_synthetic_runs():
 def test_at_most_2_percent_of_steady_runs_get_a_trend(from_log):
     misses = list(false_trends(range(200), from_log))
     assert len(misses) <= 4, misses
+
+
+@pytest.mark.parametrize('model', [model for model in COST_MODELS if model != 'fitted'])
+def test_runs_that_break_the_fitted_model(model):
+    assert not np.allclose(simulate(0, {}, model=model)['compute_s'], simulate(0, {})['compute_s'], rtol=0.02)
+    misses, trends = list(misses_of_cause(range(48), model)), list(false_trends(range(20), model=model))
+    assert len(misses) <= 6 and len(trends) <= 1, misses + trends
 
 
 def test_a_sawtooth_is_data_order_and_no_trend(tmp_path):
