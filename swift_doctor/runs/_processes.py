@@ -1,7 +1,6 @@
 """Asks the OS whether the process of a rank is still there."""
 from __future__ import annotations
 
-import psutil
 import socket
 import time
 from typing import cast
@@ -22,6 +21,7 @@ def is_running(rank: Rank) -> bool:
     start = cast(Start, rank.start)
     if start.get('host') != socket.gethostname():
         return not last_own_dump(rank.last_stacks) and time.time() - rank.time < SILENCE_SECONDS
+    import psutil  # Late, so that explaining a log does not wait for it.
     try:
         process = psutil.Process(start['pid'])
         is_same = abs(process.create_time() - start['process_start']) < _START_TOLERANCE_SECONDS
