@@ -63,13 +63,15 @@ def _demo(args: argparse.Namespace) -> None:
 
 
 def _explain(args: argparse.Namespace) -> None:
-    from .explain.render import to_json, to_text
-    from .explain.report import explain
-    report = explain(args.paths)
-    _say(json.dumps(to_json(report), indent=2) if args.json else to_text(report))
+    from .explain._json import as_json
+    from .explain._pipeline import diagnose_files
+    from .explain._text import as_text
+    from .runs.discovery import discover
+    diagnosis = diagnose_files(discover(args.paths))
+    _say(json.dumps(as_json(diagnosis), indent=2) if args.json else as_text(diagnosis))
     if args.plot:
-        from .explain.plot import draw
-        draw(report, args.plot)
+        from .explain._plot import save_plot
+        save_plot(diagnosis, args.plot)
 
 
 def _rows(args: argparse.Namespace) -> None:

@@ -1,12 +1,16 @@
 """Programs that were written against an earlier release keep working."""
 import inspect
 import json
+import os
 import pytest
+import subprocess
+import sys
+import sysconfig
 from functools import reduce
 from importlib import import_module
 
 from . import plants
-from .harness import REPO, assert_same_training
+from .harness import REPO, assert_same_training, doctor
 from .plants import _around, plant
 from .test_skip import batches, skip_file
 
@@ -83,3 +87,10 @@ def test_the_decorators_the_classes_and_the_attributes_still_do_their_work(train
     assert stacked.column('step_sdpa_fallbacks') == whole.column('step_sdpa_fallbacks') == [1, 0, 0, 0]
     assert not any(call['masked'] for call in stacked.seen()['attention'])
     assert stacked.seen()['attributes'] == whole.seen()['attributes'] == ['auto', True, {'phase': 'train', 'step': 4}]
+
+
+def test_explain_runs_in_a_clone_that_is_not_installed():
+    env = {**os.environ, 'PYTHONPATH': sysconfig.get_path('purelib')}  # With -S, its editable install is not loaded.
+    command = [sys.executable, '-S', '-m', 'swift_doctor', 'explain', 'tests/stored/format1']
+    result = subprocess.run(command, cwd=REPO, env=env, capture_output=True, text=True)
+    assert result.stdout == doctor('explain', 'tests/stored/format1', cwd=REPO).stdout != '', result.stderr

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from swift_patch.diagnostics._schema import Kind
 from ..errors import DoctorError
-from ..explain.failure import find_failure, gather_signs
+from ..explain._pipeline import recorded_failure
 from ..runs.records import Rank, read_step
 
 
@@ -38,7 +38,7 @@ def recorded_rows(ranks: Sequence[Rank], step: int | None, rank: int | None) -> 
 
 
 def _fatal_place(ranks: Sequence[Rank]) -> tuple[int, int | None, int | None]:
-    failure = find_failure(gather_signs(ranks, []), ranks)
+    failure = recorded_failure(ranks)
     if failure is None:
         raise DoctorError('The records show no failure, so there is no fatal micro-batch. Choose one with --step N.')
     if failure.phase != 'train' or failure.step is None:
