@@ -23,9 +23,10 @@ PROOFS = {
     'rm': {'trainer': 'RewardTrainer'},
     'ddp': {},
     'zero3': {},
+    'fsdp2': {},
 }  # yapf: disable
 UNLISTED = ['grpo', 'gkd', 'ppo', 'orpo', 'cpo', 'embedding', 'reranker', 'muonclip', 'ipo', 'adalora', 'sgd']
-USER_CODE = ['own_trainer', 'patched_method', 'own_loss', 'own_optimizer', 'forward_hook']
+USER_CODE = ['own_trainer', 'patched_method', 'own_loss', 'own_optimizer', 'own_smoother', 'forward_hook']
 
 
 def ragged(count=32):
@@ -56,6 +57,10 @@ def flags_of(tmp_path_factory, model, pairs, labelled, vision, zero):
         transformers.AutoModelForSequenceClassification.from_pretrained(path).save_pretrained(path)
         return dict(reward_model=path, reward_model_type='qwen3')
 
+    def fsdp_config():
+        settings = {'fsdp_version': 2, 'auto_wrap_policy': 'TRANSFORMER_BASED_WRAP', 'activation_checkpointing': True}
+        return write_jsonl(folder / 'fsdp.json', [{'fsdp': 'full_shard auto_wrap', 'fsdp_config': settings}])
+
     def rlhf(kind, **flags):
         return {'command': 'rlhf', 'rlhf_type': kind, 'dataset': pairs, **LORA, **flags}
 
@@ -77,6 +82,7 @@ def flags_of(tmp_path_factory, model, pairs, labelled, vision, zero):
         'rm': lambda: rlhf('rm'),
         'ddp': lambda: dict(ranks=2, **LORA),
         'zero3': lambda: dict(ranks=2, deepspeed=zero(3)),
+        'fsdp2': lambda: dict(ranks=2, fsdp=fsdp_config(), gradient_checkpointing=False),
         'grpo': lambda: rlhf('grpo', dataset=rows('prompts', as_prompt), reward_funcs='spread', num_generations=2,
                              use_vllm=False, temperature=0.2, importance_sampling_level='sequence', **rollouts),
         'gkd': lambda: rlhf('gkd', dataset=rows('plain', lambda i, row: row), lmbda=0.5, teacher_model_type='qwen3',
@@ -117,7 +123,8 @@ def test_every_listed_name_has_a_run_against_stock():
 
 @pytest.mark.parametrize('job', PROOFS)
 def test_what_is_listed_trains_without_the_mask(train, flags_of, job):
-    run, masks, stock_masks = compared(train, flags_of(job))
+    run, masks, stock_masks = compared(train, flags_of(job), plants.fsdp_on_cpu())
+    assert run.seen().get('sharded', False) == (job == 'fsdp2')
     assert set(PROOFS[job].items()) <= set(map(tuple, run.seen()['choices']))
     assert 'mask stays' not in run.console
     assert sum(masks) < sum(stock_masks) if job == 'sft' else not any(masks)  # Only that run evaluates.
@@ -152,7 +159,7 @@ def test_attention_that_goes_past_the_guard_keeps_its_mask_and_is_named(train):
 
 
 def test_a_shape_keeps_its_kernel_where_probabilities_are_compared_across_steps(train, flags_of):
-    flags = dict(flags_of('grpo'), num_iterations=6, max_steps=6)
+    flags = dict(flags_of('grpo'), num_iterations=5, max_steps=35, max_completion_length=3)
     calls = train(plants=[plants.watch_attention(), user_code.length_reward()], **flags).ok().seen()['attention']
     kernels = {(str(call['shapes']), call['cudnn']) for call in calls}
     assert len(kernels) == len({shapes for shapes, _ in kernels})

@@ -3,7 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from unittest import mock
 
@@ -119,6 +119,7 @@ def masks(draw):
 @settings(max_examples=150)
 @given(masks(), st.sampled_from([None, 5, 16]))
 def test_random_masks(mask, window):
+    assume(any(any(row[1:]) for row in mask))  # With no token to predict, the loss is NaN.
     _, after = masks_before_and_after(tiny_models.decoder('mistral', sliding_window=window), batch(mask))
     right_padded = all(row[0] and row == sorted(row, reverse=True) for row in mask)
     assert any(after) != (right_padded and len(mask[0]) < (window or 99))

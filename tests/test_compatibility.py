@@ -68,6 +68,7 @@ def read_attributes(seen):
     from transformers import Trainer
 
     def look(original, trainer, *args, **kwargs):
+        assert isinstance(trainer.step_tracker, import_module('swift.diagnostics.step_tracker').StepTracker)
         seen['attributes'] = trainer.sdpa_guard_mode, trainer.sdpa_guard.off_cudnn, trainer.step_tracker.position()
         return original(trainer, *args, **kwargs)
 

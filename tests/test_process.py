@@ -51,6 +51,11 @@ def test_a_signal_to_the_whole_job_costs_no_warning(train):
     assert '[WARNING:swift.diagnostics' not in run.console
 
 
+def test_the_end_of_their_child_is_not_taken_for_the_end_of_the_rank(train):
+    run = train(plants=[user_process.terminated_child(), plants.fault(action='kill', at=3)])
+    assert verdict(run.folder) == ('killed', 3, 0, 'train')
+
+
 def test_an_error_of_their_signal_handler_ends_the_run(train):
     run = train(plants=[user_process.signal_while_the_loss_is_read()])
     assert run.codes == [1] and 'training goes on' not in run.console and verdict(run.folder)[0] == 'dataloader'

@@ -2,6 +2,7 @@ import json
 import math
 import pytest
 
+from swift_doctor.demo.workload import make_row, write_jsonl
 from . import plants
 from .harness import forked_doctor, logged_numbers, verdict
 
@@ -51,6 +52,18 @@ def test_an_emptied_micro_batch_weighs_nothing(train, dataset, tmp_path):
         assert run.column(key) == pytest.approx(alone.column(key), rel=1e-5) != both.column(key)
     rows = json.loads(forked_doctor(tmp_path, 'rows', run.folder, '--step', 1, '--json').stdout)
     assert [row['line'] for row in rows] == [1]
+
+
+def test_an_emptied_pack_of_pairs_weighs_nothing(train, tmp_path):
+    rows = [{**make_row(1, 40), 'rejected_response': answer * 20} for answer in ('No', 'Na')]
+    flags = dict(command='rlhf', rlhf_type='dpo', packing=True, max_length=200, plants=[plants.allow_packing()])
+    flags.update(per_device_train_batch_size=1, gradient_accumulation_steps=2, max_steps=1)
+    alone = train(dataset=write_jsonl(tmp_path / 'one.jsonl', rows[:1]), **flags).ok()
+    flags.update(dataset=write_jsonl(tmp_path / 'two.jsonl', rows))
+    other, = (hashes for hashes in batches(train(**flags).ok()).values() if hashes != batches(alone)[1, 1])
+    run = train(env=skip_file(tmp_path / 'skip.json', [other]), **flags).ok()
+    for key in ('loss', 'grad_norm'):
+        assert run.column(key) == pytest.approx(alone.column(key), rel=1e-5)
 
 
 @pytest.mark.parametrize('job', ['two ranks', 'workers', 'packing', 'streaming', 'dpo', 'seq_cls'])

@@ -52,13 +52,16 @@ def test_a_stand_in_beside_real_rows_weighs_nothing(train, vision, tmp_path):
         assert two.column(key) == pytest.approx(one.column(key), rel=1e-5)
 
 
-def test_pairs_cannot_share_a_batch_with_a_stand_in_and_say_so(train, vision, tmp_path):
+@pytest.mark.parametrize('frozen', [False, True], ids=['aligner trained', 'aligner frozen'])
+def test_pairs_give_way_to_a_stand_in_only_where_one_is_needed_and_say_so(train, vision, tmp_path, frozen):
     dataset = image_rows(tmp_path, lambda number: number % 4 in (1, 2), rejected_response='No')
     flags = dict(vision, command='rlhf', rlhf_type='dpo', ranks=2, dataset=dataset, max_steps=3, **IN_ORDER)
+    flags.update(freeze_aligner=frozen, tuner_type='lora')
     hashes = batches(train(**flags).ok(), 1)[2, 1]
     run = train(env=skip_file(tmp_path / 'skip.json', [hashes[0::2]]), ddp_timeout=60, **flags).ok()
     said = re.findall(r'skipped row (\S+) at step 2, micro-batch 1 \((not in )?SWIFT_SKIP_ROWS', run.console)
-    assert said == [('+'.join(hashes[0::2]), ''), ('+'.join(hashes[1::2]), 'not in ')]
+    named, companion = ('+'.join(hashes[0::2]), ''), ('+'.join(hashes[1::2]), 'not in ')
+    assert said == ([named] if frozen else [named, companion])
     assert all(map(math.isfinite, run.column('grad_norm')))
 
 

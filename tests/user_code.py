@@ -68,6 +68,17 @@ def own_optimizer(seen):
 
 
 @plant
+def own_smoother(seen):
+    from transformers import Trainer
+
+    def replace(original, trainer, *args, **kwargs):
+        trainer.label_smoother = lambda outputs, labels, shift_labels=False: _penalty(outputs.logits)
+        return original(trainer, *args, **kwargs)
+
+    _around(Trainer, 'train', replace)
+
+
+@plant
 def forward_hook(seen):
     """Registered as late as a callback would."""
     from transformers import DefaultFlowCallback

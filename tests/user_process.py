@@ -75,6 +75,22 @@ def signal_to_the_whole_job(seen, name):
 
 
 @plant
+def terminated_child(seen):
+    """As a pool of workers ends them."""
+    import time
+
+    def fork_and_terminate():
+        if not (child := os.fork()):
+            time.sleep(30)
+            os._exit(0)
+        time.sleep(0.5)
+        os.kill(child, signal.SIGTERM)
+        os.waitpid(child, 0)
+
+    _at_event('on_train_begin', fork_and_terminate)
+
+
+@plant
 def signal_while_the_loss_is_read(seen):
     import torch
 

@@ -7,6 +7,7 @@ Whatever is not named keeps its mask, and so does any code that is not a library
 """
 import torch
 from functools import partial
+from importlib import import_module
 from typing import Any, Iterator, Optional, Set, Tuple
 
 from ._events import Inputs
@@ -29,9 +30,10 @@ _LOSS_OPTIONS = {
     'center_rewards_coefficient': 'centered_rewards',
     'use_liger_kernel': 'liger',
 }
-_LIBRARIES = {'accelerate', 'contextlib', 'deepspeed', 'peft', 'swift', 'torch', 'transformers', 'trl'}
+_LIBRARIES = {'accelerate', 'deepspeed', 'peft', 'swift', 'torch', 'transformers', 'trl'}
+_LIBRARIES |= {'abc', 'builtins', 'contextlib', 'typing'}  # Their base classes and decorators, from Python itself.
 # Parts of the names of the methods that see the model's outputs or make the optimizer.
-_SENSITIVE = ('loss', 'forward', 'logps', '_acc', 'optimizer')
+_SENSITIVE = ('loss', 'forward', 'logps', 'smooth', '_acc', 'optimizer')
 
 
 def is_proven_trainer(trainer: Any) -> bool:
@@ -80,9 +82,11 @@ def _code_in_use(trainer: Any) -> Iterator[object]:
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
     from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
     yield from (ALL_ATTENTION_FUNCTIONS['sdpa'], ALL_MASK_ATTENTION_FUNCTIONS['sdpa'])
-    for owner in (trainer, trainer.template, trainer.template.loss_scale, trainer.optimizer_callback):
-        yield type(owner)
-        for scope in (owner, *type(owner).__mro__):
+    optimizer_maker = import_module('swift.optimizers').optimizers_map[trainer.args.optimizer or 'default']
+    for owner in (trainer, trainer.template, trainer.template.loss_scale, optimizer_maker):
+        kind = owner if isinstance(owner, type) else type(owner)
+        yield kind
+        for scope in (owner, *kind.__mro__):
             yield from _sensitive_methods(scope)
     optimizer = getattr(trainer, '_optimizer_ori', None) or trainer.optimizer
     while optimizer is not None:  # accelerate and DeepSpeed wrap it.
@@ -105,14 +109,16 @@ def _sensitive_methods(scope: object) -> Iterator[object]:
 
 
 def _packages(code: Any) -> Iterator[str]:
-    """Of a function or class, and of all that it wraps."""
-    while code is not None:
-        if isinstance(code, partial):
-            yield from _packages(code.func)
-        else:
-            code = getattr(code, '__func__', code)
-            yield _package(code)
-        code = None if isinstance(code, type) else getattr(code, '__wrapped__', None)
+    """Of a class and its bases, since FSDP makes subclasses on the spot; or of a function and all that it wraps."""
+    if isinstance(code, type):
+        yield from map(_package, code.__mro__)
+        return
+    if isinstance(code, partial):
+        yield from _packages(code.func)
+    else:
+        yield _package(getattr(code, '__func__', code))
+    if hasattr(code, '__wrapped__'):
+        yield from _packages(code.__wrapped__)
 
 
 def _package(code: Any) -> str:

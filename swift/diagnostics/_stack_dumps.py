@@ -40,7 +40,14 @@ class StackDump:
 
     def __init__(self, number: int, target: _Target, stack: ExitStack, undo: Callable[[], object]) -> None:
         self._number, self._handler, self._target = number, _handler_of(number), weakref.ref(target)
-        stack.callback(lambda: self.is_in_place() and undo())
+        self._undo = undo
+        stack.callback(self._release)
+        if hasattr(os, 'register_at_fork'):  # The end of a child must not be taken for the end of the rank.
+            os.register_at_fork(after_in_child=self._release)
+
+    def _release(self) -> None:
+        if self.is_in_place():
+            self._undo()
 
     def is_in_place(self) -> bool:
         return self._target() is not None and _handler_of(self._number) == self._handler

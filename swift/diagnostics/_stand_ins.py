@@ -14,6 +14,23 @@ _IMAGE_SIZE = (64, 64)  # Small, but above the least that image processors accep
 _MOST_SEARCHED = 1000  # Each row must be encoded, while the other ranks wait.
 
 
+def media_decide_collectives(trainer: Any) -> bool:
+    """Not on one rank, nor where the parts that read media are frozen and each rank has them whole. In doubt, yes."""
+    from transformers.integrations import is_deepspeed_zero3_enabled
+    if trainer.args.world_size == 1:
+        return False
+    if is_deepspeed_zero3_enabled() or trainer.is_fsdp_enabled:
+        return True
+    parts = trainer.model_meta.model_arch
+    text = getattr(parts, 'language_model', [])
+    media = [*getattr(parts, 'vision_tower', []), *getattr(parts, 'aligner', [])]
+
+    def reads_text_alone(name: str) -> bool:
+        return any(part in name for part in text) and not any(part in name for part in media)
+
+    return not all(reads_text_alone(name) for name, weight in trainer.model.named_parameters() if weight.requires_grad)
+
+
 class StandIns:
 
     def __init__(self, template: Any, dataset: Any, is_skipped: Callable[[Row], bool]) -> None:

@@ -12,7 +12,7 @@ from ._row_ids import Row, content_hash, media_keys, token_hashes, unpacked
 from ._run import Run
 from ._schema import Kind, RowId, Skip, parse_skip_file, skipped_rows
 from ._signals import let_signals_through
-from ._stand_ins import StandIns
+from ._stand_ins import StandIns, media_decide_collectives
 from ._wiring import Methods, wrap
 from .hooks import _alone
 from .messages import logger, warn
@@ -20,6 +20,8 @@ from .records import RecordWriter
 
 _KEY = 'skipped_rows'
 _NO_LABEL = -100
+# What trainers count before a step, and the value that counts nothing: labels, and the starts of packed pairs.
+_UNCOUNTED = {'labels': _NO_LABEL, 'position_ids': 1, 'text_position_ids': 1}
 
 
 def _read(path: str) -> Set[RowId]:
@@ -44,7 +46,7 @@ class _Filter:
     def __init__(self, trainer: Any, rows: Iterable[RowId]) -> None:
         self._template, self._rows = trainer.template, set(rows)
         self._known_tokens = {row.hashes for row in self._rows}
-        self._has_peers = trainer.args.world_size > 1
+        self._needs_media = media_decide_collectives(trainer)
         self._stand_ins = StandIns(self._template, trainer.train_dataset, self._is_skipped)
 
     def _is_skipped(self, row: Row) -> bool:
@@ -80,7 +82,7 @@ class _Filter:
 
     def _media(self, rows: List[Row]) -> Set[str]:
         """Those that decide the path through the model, where another rank depends on it."""
-        return set().union(*map(media_keys, rows)) if self._has_peers else set()
+        return set().union(*map(media_keys, rows)) if self._needs_media else set()
 
     def _has_token_labels(self) -> bool:
         return self._template.task_type == 'causal_lm' and self._template.mode == 'train'
@@ -93,7 +95,7 @@ class _Skipper(Listener):
     def __init__(self, trainer: Any, rows: Iterable[RowId], records: Optional[RecordWriter]) -> None:
         self._trainer, self._filter, self._records = trainer, _Filter(trainer, rows), records
         self._changed: List[Tuple[Inputs, _Change]] = []  # the micro-batches of this step
-        self._hidden_labels: List[Tuple[Inputs, torch.Tensor]] = []
+        self._hidden: List[Tuple[Inputs, Inputs]] = []  # each with its true values
         self._current: Optional[_Change] = None
         self._micro = 0
 
@@ -110,29 +112,30 @@ class _Skipper(Listener):
         change = _Change(*inputs.pop(_KEY))
         self._changed.append((inputs, change))
         self._report(change.note)
-        if change.note['stand_in'] and 'labels' in inputs:
-            # Hidden while the step's labels are counted, or the other rows would weigh less.
-            self._hidden_labels.append((inputs, inputs['labels']))
-            inputs['labels'] = torch.full_like(inputs['labels'], _NO_LABEL)
+        if change.note['stand_in']:  # Hidden while the trainer counts, or the other rows would weigh less.
+            true_values = {key: inputs[key] for key in _UNCOUNTED if inputs.get(key) is not None}
+            self._hidden.append((inputs, true_values))
+            inputs.update({key: torch.full_like(value, _UNCOUNTED[key]) for key, value in true_values.items()})
 
     def _report(self, note: Skip) -> None:
         step = self._trainer.state.global_step + 1
         for row in note['rows']:
             reason = 'SWIFT_SKIP_ROWS'
             if row in note.get('companions', ()):
-                reason = 'not in SWIFT_SKIP_ROWS, but without the media of the row that is, the ranks would hang'
+                reason = 'not in SWIFT_SKIP_ROWS, but without the media of the row that is, the ranks could hang'
             warn(f'skipped row {"+".join(row)} at step {step}, micro-batch {self._micro} ({reason})')
         if self._records is not None:
             note['step'], note['micro'] = step, self._micro
             self._records.write(Kind.SKIP, **note)
 
     def alter_label_count(self, count: LabelCount) -> LabelCount:
-        return count.clamp(min=1) if isinstance(count, torch.Tensor) else count  # The loss is divided by it.
+        """The loss is divided by it, and a step may have stand-ins alone."""
+        return count.masked_fill(count == 0, 1) if isinstance(count, torch.Tensor) else count
 
     def on_fetch_end(self) -> None:
-        while self._hidden_labels:
-            inputs, labels = self._hidden_labels.pop()
-            inputs['labels'] = labels
+        while self._hidden:
+            inputs, true_values = self._hidden.pop()
+            inputs.update(true_values)
 
     def on_micro_batch_begin(self, inputs: Inputs) -> None:
         self._current = next((change for changed, change in self._changed if changed is inputs), None)

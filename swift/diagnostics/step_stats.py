@@ -19,6 +19,7 @@ from .hooks import _alone
 from .messages import never_raises, warn
 from .records import RecordWriter
 from .step_metric import StepMetric, all_ranks_answered, answer_roll_call
+from .step_tracker import StepTracker
 
 # MLflow rejects a whole log line for one parenthesis. This is the name that later transformers give the key there.
 _MLFLOW_TIME = re.sub('[()]', '_', LogKey.TIME)
@@ -84,7 +85,9 @@ def _install(run: Run, stack: ExitStack) -> List[Listener]:
         return []
     args, records = run.trainer.args, RecordWriter()
     stack.callback(records.close)
-    tracker = Tracker(run.trainer, records, reads_batches=run.settings.step_stats)
+    tracker_class = Tracker
+    tracker_class = StepTracker  # feature: compatibility
+    tracker = tracker_class(run.trainer, records, reads_batches=run.settings.step_stats)
     listeners: List[Listener] = [tracker]
     if run.settings.step_stats:
         records.open(args.output_dir, args.process_index)

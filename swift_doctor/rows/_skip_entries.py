@@ -1,16 +1,11 @@
-"""Adds listed rows to a skip file, and counts the rows of the dataset that training will then leave out."""
+"""Turns the rows that the user chose into entries of a skip file, which name exactly those rows where they can."""
 from __future__ import annotations
 
-import json
 import os
-import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from swift_patch.diagnostics._schema import SKIP_FORMAT, RowId, SkipEntry, SkipFile, parse_skip_file, skipped_rows
+from swift_patch.diagnostics._schema import RowId, SkipEntry
 from ..errors import DoctorError
-from ..patching._lock import LOCK_NAME, locked
-from ..patching.target import replace_file
 from .lookup import Candidate, Listing
 from .wanted import RecordedRow
 
@@ -18,26 +13,7 @@ from .wanted import RecordedRow
 _Choice = dict[RecordedRow, list[Candidate]]
 
 
-def add_to_skip_file(listing: Listing, path: Path, longest: int | None, places: Sequence[str] | None) -> str:
-    """Gives what to tell the user."""
-    chosen = _choose(listing, longest, places)
-    with locked(path.with_name(path.name + LOCK_NAME)):  # Each node's rows may be added at the same time.
-        skip_file = _read(path)
-        new = _new_entries(listing, chosen, set(skipped_rows(skip_file)))
-        skip_file['rows'] += new
-        replace_file(path, json.dumps(skip_file, indent=1).encode() + b'\n')
-
-    sentences = [f'added {_count(new)} row(s) to {path}, which now holds {_count(skip_file["rows"])}.']
-    if _count(new) > (len(set(places)) if places else len(chosen)):
-        sentences.append('That is more than you chose, because rows that encode alike are skipped together.')
-    if any('content' in entry for entry in new):
-        sentences.append('Run `swift-doctor apply` first: an older patch also skips other rows with the same text.')
-    sentences.append(f'Resume with SWIFT_SKIP_ROWS={shlex.quote(str(path.resolve()))} swift sft ... '
-                     '--resume_from_checkpoint CHECKPOINT')
-    return ' '.join(sentences)
-
-
-def _new_entries(listing: Listing, chosen: _Choice, known: set[RowId]) -> list[SkipEntry]:
+def new_entries(listing: Listing, chosen: _Choice, known: set[RowId]) -> list[SkipEntry]:
     entries = []
     for row, meant in chosen.items():
         for row_id in _ids(listing, row, meant):
@@ -50,7 +26,7 @@ def _new_entries(listing: Listing, chosen: _Choice, known: set[RowId]) -> list[S
     return entries
 
 
-def _choose(listing: Listing, longest: int | None, places: Sequence[str] | None) -> _Choice:
+def choose(listing: Listing, longest: int | None, places: Sequence[str] | None) -> _Choice:
     named = [candidate for place in places or () for candidate in _candidates_at(listing, place)]
     chosen: _Choice = {}
     seen = set()
@@ -97,17 +73,7 @@ def _entry(row: RecordedRow, row_id: RowId, dropped: list[Candidate]) -> SkipEnt
     return entry
 
 
-def _count(entries: Sequence[SkipEntry]) -> int:
-    """An entry that says nothing of where it was found, as one written by hand, counts as one row."""
+def count_rows(entries: Sequence[SkipEntry]) -> int:
+    """Of the dataset. An entry that says nothing of where it was found, as one written by hand, counts as one row."""
     places = [entry.get('found_at') for entry in entries]
     return sum(len(each) if isinstance(each, list) and each else 1 for each in places)
-
-
-def _read(path: Path) -> SkipFile:
-    if not path.exists():
-        return SkipFile(format=SKIP_FORMAT, rows=[])
-    try:
-        return parse_skip_file(path.read_bytes())
-    except ValueError as error:
-        raise DoctorError(
-            f'{path} exists and is not a skip file of format {SKIP_FORMAT} ({error}); it was left alone.') from error
