@@ -195,6 +195,12 @@ ENGLISH = {
     'batch.not_longest': 'not the longest so far ({before})',
     'batch.new_shape': 'a shape new to this rank',
     'batch.known_shape': 'a shape known to this rank',
+    'replayed.compared':
+        'By the replay, the heaviest micro-batch that may be the fatal one (step {step}, rank {rank}) has {sequences} '
+        'sequence(s) of up to {longest} tokens, {padded} positions in all: {standing}.',
+    'replayed.first': 'none came before it',
+    'replayed.heaviest': 'the heaviest so far (before: {before})',
+    'replayed.not_heaviest': '{count} of the {total} before it were as heavy',
     'growth.none': 'Memory was not climbing.',
     'growth.found': 'Memory was climbing: {climbs}.',
     'growth.climb': '{memory} from {first:.0f} to {last:.0f} MiB',

@@ -8,6 +8,7 @@ from ._blame import Blame, weigh_clues
 from ._clues import Clue, Situation
 from ._findings import Diagnosis, Failure, Figure, Finding, SpeedVerdict, likely, shown
 from ._history import compare_with_history
+from ._replayed import compare_with_replay
 from ._speed import Hints, judge_speed
 from ._table import CAUSES, headline, that_apply
 from ._timeline import best_timeline
@@ -60,6 +61,8 @@ def _details(run: RunFacts, blamed: Clue, speed: SpeedVerdict) -> Iterator[Findi
     if blamed.detail is not None:
         yield blamed.detail
     yield from compare_with_history(blamed, run.ranks)
+    if run.replayed is not None:
+        yield from compare_with_replay(blamed, run.replayed)
 
 
 def _hints(run: RunFacts, blamed: Clue | None) -> Hints:

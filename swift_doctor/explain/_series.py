@@ -25,6 +25,8 @@ class Timeline:
     ranks: Sequence[int] = ()
     lengths: dict[str, np.ndarray] = field(default_factory=dict)
     memory: dict[str, np.ndarray] = field(default_factory=dict)  # MiB, by column of the records
+    starts: np.ndarray | None = None  # of stretches by the clock: the step before the first of each
+    is_replayed: bool = False  # `work` comes from a replay.
 
     @property
     def total(self) -> np.ndarray:

@@ -25,12 +25,12 @@ class Hints(NamedTuple):
 
 
 def judge_speed(timeline: Timeline, hints: Hints) -> SpeedVerdict:
-    total, measured = timeline.total, timeline.data_wait is not None
+    total, measured = timeline.total, timeline.data_wait is not None or timeline.is_replayed
     parts = attribute(timeline) if len(total) >= MIN_ENTRIES else Parts()
     trend = find_trend(timeline.steps, total)
     if trend.pattern is None and 'new_shapes' in parts.causes:
         trend = wearing_off(total, parts.causes['new_shapes']) or trend
-    mean = _mean_seconds(timeline, measured)
+    mean = _mean_seconds(timeline)
     if trend.direction == 'unknown':
         return SpeedVerdict('unknown', len(total), mean, measured=measured)
     steady = SpeedVerdict('steady', len(total), mean, measured=measured, parts=parts)
@@ -46,11 +46,11 @@ def judge_speed(timeline: Timeline, hints: Hints) -> SpeedVerdict:
     return steady if is_jitter else verdict
 
 
-def _mean_seconds(timeline: Timeline, measured: bool) -> float | None:
+def _mean_seconds(timeline: Timeline) -> float | None:
     """An entry of the records is one step. One of a log stands for all steps since the entry before."""
     if not len(timeline.steps):
         return None
-    weights = None if measured else np.diff(timeline.steps, prepend=timeline.steps[0] - 1)
+    weights = None if timeline.data_wait is not None else np.diff(timeline.steps, prepend=timeline.steps[0] - 1)
     return float(np.average(timeline.total, weights=weights))
 
 

@@ -9,6 +9,7 @@ from functools import reduce
 from swift_patch.diagnostics._schema import UNPROVEN_IN_TRAINING, LogKey
 from ..runs._facts import MEMORY_COLUMNS, LoggedSteps, RecordedSteps, RunFacts
 from ..runs.progress import Progress
+from ._replayed import with_replayed_work
 from ._series import FEATURES, Timeline
 
 # Under SWIFT_SDPA_GUARD=auto the first steps alone pay for plans. They are left out where enough others remain.
@@ -26,7 +27,8 @@ _LEAST_SECONDS, _LEAST_UNPADDED_SHARE = 1e-6, 0.01
 def best_timeline(run: RunFacts) -> Timeline:
     logged = [from_log(log.steps) for log in run.logs]
     if not run.ranks:
-        return max(logged, key=_richness)
+        richest = max(logged, key=_richness)
+        return richest if run.replayed is None else with_replayed_work(richest, run.replayed)
     recorded = from_records([rank.steps for rank in run.ranks])
     richest = max(logged, key=_richness, default=recorded)
     return richest if len(richest.steps) > _LOG_ENTRIES_PER_RECORD * len(recorded.steps) else recorded
@@ -147,7 +149,7 @@ def _from_clock(progress: Progress, log: LoggedSteps) -> Timeline:
     starts, ends = _stretches(elapsed, np.array(progress.attempts), _TICKS_PER_STRETCH * tick)
     spent, evaluating = elapsed[ends] - elapsed[starts], _evaluations(log, steps[starts], steps[ends])
     seconds = (spent - evaluating).clip(tick / 2) / (steps[ends] - steps[starts])
-    timeline = Timeline(steps[ends], seconds, spread_pauses(steps[ends], evaluating))
+    timeline = Timeline(steps[ends], seconds, spread_pauses(steps[ends], evaluating), starts=steps[starts])
     if 'memory(GiB)' in progress.columns:
         timeline.memory['reserved_mib'] = np.array(progress.columns['memory(GiB)'])[ends].clip(0, _MOST_GIB) * 1024
     return timeline

@@ -12,6 +12,8 @@ LENGTH_COLUMNS = ('tokens', 'squares', 'padded', 'area')
 MEMORY_COLUMNS = ('host_mib', 'reserved_mib', 'outside_mib')
 COLUMNS = ('step', *LENGTH_COLUMNS, 'new_shapes', 'sequences', 'len_max', 'compute_s', 'backward_s', 'data_s', 'sync_s',
            'eval_s', 'save_s', *MEMORY_COLUMNS)
+# What a replay rebuilds of a micro-batch. The names mean what they mean in a step.
+REPLAYED_COLUMNS = ('step', 'rank', 'micro', *LENGTH_COLUMNS, 'new_shapes', 'sequences', 'len_max')
 
 
 class Origin(NamedTuple):
@@ -161,8 +163,18 @@ class LogFacts(NamedTuple):
     uses_other_attention: bool  # than torch's SDPA
 
 
+class ReplayedBatches(NamedTuple):
+    """The micro-batches of a run without records, rebuilt from its arguments and checked against its log."""
+    table: np.ndarray  # of whole numbers: [micro-batch, REPLAYED_COLUMNS]
+    logging_steps: int  # A failure that is placed by metric lines alone is within this many steps.
+
+    def column(self, name: str) -> np.ndarray:
+        return self.table[:, REPLAYED_COLUMNS.index(name)]
+
+
 class RunFacts(NamedTuple):
     origin: Origin = Origin()
     arguments: Arguments = Arguments()
     ranks: tuple[RankFacts, ...] = ()
     logs: tuple[LogFacts, ...] = ()
+    replayed: ReplayedBatches | None = None
