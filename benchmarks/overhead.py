@@ -42,6 +42,7 @@ def attention_overhead(on_cudnn: bool) -> list[float]:
     def attend() -> None:
         F.scaled_dot_product_attention(query, key, value, is_causal=True).backward(gradient)
 
+    microseconds(attend)  # The first calls are slow, with or without the guard.
     differences = []
     for _ in range(ROUNDS):
         bare = microseconds(attend)

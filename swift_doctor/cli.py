@@ -9,9 +9,14 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ._data_catalogue import say
 from .errors import DoctorError
-from .text import printable
+from .text import json_text, printable
+
+if TYPE_CHECKING:
+    from ._replay.places import Moved
 
 
 def _say(text: str) -> None:
@@ -67,28 +72,60 @@ def _explain(args: argparse.Namespace) -> None:
     from .explain._pipeline import diagnose_files
     from .explain._text import as_text
     from .runs.discovery import discover
-    diagnosis = diagnose_files(discover(args.paths))
+    if args.replay:
+        _require_stack('explain --replay')
+        from ._replay.explained import diagnose_with_replay
+        diagnosis = diagnose_with_replay(discover(args.paths), _moved(args), _note)
+    elif args.dataset or args.model:
+        raise DoctorError(say('cli.needs_replay'))
+    else:
+        diagnosis = diagnose_files(discover(args.paths))
     _say(json.dumps(as_json(diagnosis), indent=2) if args.json else as_text(diagnosis))
     if args.plot:
         from .explain._plot import save_plot
         save_plot(diagnosis, args.plot)
 
 
-def _rows(args: argparse.Namespace) -> None:
+def _require_stack(command: str) -> None:
+    """Before the command's imports, which need it."""
     from .patching._requirements import require_training_stack
+    require_training_stack(command)
+
+
+def _moved(args: argparse.Namespace) -> Moved:
+    from ._replay.places import Moved
+    return Moved.of(args.dataset, args.model)
+
+
+def _rows(args: argparse.Namespace) -> None:
     if (args.longest or args.line) and not args.skip_file:
-        raise DoctorError('--longest and --line choose the rows for --skip-file, which was not given.')
-    require_training_stack('rows')  # Before the imports, which need it.
-    from .rows.lookup import Relocation, find_rows
+        raise DoctorError(say('cli.needs_skip_file'))
+    if args.validation and args.step:
+        raise DoctorError(say('cli.validation_has_no_step'))
+    _require_stack('rows')
+    from .rows._listing import Question
+    from .rows.lookup import _answer
     from .rows.output import to_json, to_text, write_skip_file
-    listing = find_rows(args.run, args.step, args.rank, Relocation(args.dataset, args.model))
-    _say(json.dumps(to_json(listing), indent=2, ensure_ascii=False) if args.json else to_text(listing))
+    question = Question(args.step, args.rank, args.validation, args.full, args.encode_all, bool(args.skip_file))
+    listing = _answer(args.run, question, _moved(args), _note)
+    _say(json_text(to_json(listing)) if args.json else to_text(listing))
     for note in listing.notes:
         _note(note)
     if args.skip_file:
         _note(write_skip_file(listing, args.skip_file, args.longest, args.line))
     if listing.problem:
         raise DoctorError(listing.problem)
+
+
+def _check(args: argparse.Namespace) -> None:
+    _require_stack('check')
+    from ._check.check import Request, check
+    from ._check.output import as_json, as_text
+    report = check(Request(args.words, args.ranks, args.sample, args.rehearse, args.dataset, args.model), _note)
+    _say(json_text(as_json(report)) if args.json else as_text(report))
+    if args.plot:
+        from ._check.plot import save_plot
+        save_plot(report, args.plot)
 
 
 def _export(args: argparse.Namespace) -> None:
@@ -112,6 +149,10 @@ def build_parser() -> argparse.ArgumentParser:
         sub.set_defaults(run_command=run)
         return sub.add_argument
 
+    def add_places(add: Callable[..., object]) -> None:
+        add('--dataset', nargs='+', metavar='FILE', help='where the dataset files are now')
+        add('--model', metavar='DIR', help='where the tokenizer is now')
+
     apply = command('apply', _apply, 'patch the installed ms-swift')
     for add in (apply, command('revert', _revert, 'remove the patch'), command('status', _status, 'is it patched?')):
         add('--target', type=Path, metavar='DIR', help='a checkout or a copy, instead of the installed ms-swift')
@@ -124,17 +165,30 @@ def build_parser() -> argparse.ArgumentParser:
     add('paths', nargs='+', metavar='PATH', help='a run folder, its parent, a console log, or - for standard input')
     add('--json', action='store_true', help='print JSON')
     add('--plot', type=Path, metavar='FILE', help='draw step time, lengths and memory (.png, .svg or .pdf)')
+    add('--replay', action='store_true', help='for a run that was not patched: rebuild the lengths of each step')
+    add_places(add)
 
     add = command('rows', _rows, 'list the dataset rows of the fatal micro-batch, or of any step')
-    add('run', nargs='+', metavar='RUN', help="a patched run's folder or its parent; one for each node")
+    add('run', nargs='+', metavar='RUN', help='a run folder or its parent, and its console log; for each node')
     add('--step', type=_count, metavar='N', help='this step, instead of the fatal micro-batch')
     add('--rank', type=int, metavar='R', help='only this rank')
+    add('--validation', action='store_true', help='the rows of evaluation, instead of those of a step')
+    add('--full', action='store_true', help='print whole rows')
     add('--json', action='store_true', help='print JSON')
-    add('--dataset', nargs='+', metavar='FILE', help='where the dataset files are now')
-    add('--model', metavar='DIR', help='where the tokenizer is now')
+    add('--encode-all', action='store_true', help='of a lazy dataset too, to find the row that replaced a bad one')
+    add_places(add)
     add('--skip-file', type=Path, metavar='FILE', help='add the rows to this file, for SWIFT_SKIP_ROWS')
     add('--longest', type=_count, metavar='N', help='skip only the N longest')
     add('--line', nargs='+', metavar='[FILE:]LINE', help='skip only the rows at these lines')
+
+    add = command('check', _check, 'before a run: its steps, padding, heaviest micro-batches and bad rows')
+    add('words', nargs='+', metavar='WHAT', help='-- [NAME=value...] swift sft ARGS..., a config file, or a run folder')
+    add('--ranks', type=_count, metavar='N', help='on all nodes together (default: NPROC_PER_NODE x NNODES)')
+    add('--rehearse', action='store_true', help='then train for a few steps on the heaviest micro-batches')
+    add('--sample', type=_count, metavar='N', help='of a lazy dataset, encode only about N rows')
+    add('--json', action='store_true', help='print JSON')
+    add('--plot', type=Path, metavar='FILE', help='draw the lengths over the steps (.png, .svg or .pdf)')
+    add_places(add)
 
     add = command('export', _export, 'write the patch series and the PR text for ms-swift')
     add('--target', type=Path, required=True, metavar='CHECKOUT', help='the checkout to write them against')

@@ -124,21 +124,44 @@ def launch(root, folder, flags, command='sft', ranks=1, env=(), plants=(), until
     return run
 
 
-def _doctor_main(argv, prefix):
+def _as_a_command(env=()):
+    os.environ.update(env)
+    multiprocessing.set_start_method('fork', force=True)
+
+
+def _doctor_main(argv, prefix, env, cwd, encoding):
     from swift_doctor.cli import main
+    _as_a_command(env)
+    os.chdir(cwd or '.')
     _redirect(f'{prefix}.out', [1])
     _redirect(f'{prefix}.err', [2])
+    sys.stdout.reconfigure(encoding=encoding)
     sys.exit(main(argv))
 
 
-def forked_doctor(scratch, *args):
+def forked_doctor(scratch, *args, env=(), cwd=None, encoding='utf-8'):
     """`doctor`, without the ten seconds that `rows` spends importing torch."""
     prefix = scratch / f'doctor{time.monotonic_ns()}'
-    process = FORKS.Process(target=_doctor_main, args=([str(arg) for arg in args], prefix))
+    process = FORKS.Process(target=_doctor_main, args=([str(arg) for arg in args], prefix, dict(env), cwd, encoding))
     process.start()
     process.join()
-    output = [Path(f'{prefix}.{stream}').read_text() for stream in ('out', 'err')]
+    output = [Path(f'{prefix}.{stream}').read_text(encoding) for stream in ('out', 'err')]
     return subprocess.CompletedProcess(args, process.exitcode, *output)
+
+
+def _call_main(function, args, path):
+    _as_a_command()
+    path.write_text(json.dumps(function(*args)))
+
+
+def forked_call(scratch, function, *args):
+    """What the function gives, as JSON, in a process of its own."""
+    path = scratch / f'call{time.monotonic_ns()}.json'
+    process = FORKS.Process(target=_call_main, args=(function, args, path))
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    return json.loads(path.read_text())
 
 
 def assert_same_training(run, reference):

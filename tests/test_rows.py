@@ -8,12 +8,12 @@ import shutil
 
 from swift_doctor.demo.workload import make_dataset, make_row, write_jsonl
 from swift_doctor.rows.lines import find_lines
-from . import plants
+from . import plants, tiny_llava
 from .harness import forked_doctor
 
 
 def listed(run, *options):
-    result = forked_doctor(run.folder.parent, 'rows', run.folder, '--json', *options)
+    result = forked_doctor(run.folder.parent, 'rows', run.folder, *options, '--json')
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -45,6 +45,45 @@ def test_preference_pairs(train, pairs):
     run = train(command='rlhf', rlhf_type='dpo', tuner_type='lora', dataset=pairs, plants=[plants.watch_rows()]).ok()
     rows = listed(run, '--step', 2)
     assert sorted(2 * [row['line'] for row in rows]) == trained_on(run, 2) and len(rows[0]['hashes']) == 2
+    assert all('(rejected: NoNoNo' in row['preview'] for row in rows)
+
+
+def test_media_are_found_with_the_variables_of_the_run(train, vision, tmp_path):
+    rows = [tiny_llava.with_image(make_row(number, 20), tmp_path, number) for number in range(1, 5)]
+    data = write_jsonl(tmp_path / 'a.jsonl', ({**row, 'images': [os.path.basename(row['images'][0])]} for row in rows))
+    run = train(dataset=data, max_steps=1, env=dict(ROOT_IMAGE_DIR=tmp_path, A_SECRET='x'), **vision).ok()
+    assert run.records('variables')[0]['variables'] == {'ROOT_IMAGE_DIR': str(tmp_path)}
+    found = listed(run, '--step', 1, '--full')
+    assert [row['full']['images'] for row in found] == [[{'path': f'{row["line"]}.png'}] for row in found]
+    assert all(row['preview'].endswith(f'[{row["line"]}.png]') for row in found)
+
+    records = run.folder / 'diagnostics/rank0.jsonl'  # as the first release wrote them
+    records.write_text(''.join(line for line in records.open() if '"variables"' not in line))
+    assert re.search('not found.*MAX_PIXELS', forked_doctor(tmp_path, 'rows', run.folder, '--step', 1).stderr)
+    assert listed(run, run.log_path, '--step', 1, '--full') == found
+
+
+def test_a_plugin_is_announced_and_named_if_it_raises(train, tmp_path):
+    (plugin := tmp_path / 'plugin.py').write_text('import os\nassert "RAISE" not in os.environ, "no database"')
+    run = train(max_steps=1, external_plugins=plugin).ok()
+    result = forked_doctor(tmp_path, 'rows', run.folder, '--step', 1, env=dict(RAISE='1'))
+    announcement, error = result.stderr.splitlines()[-2:]
+    assert re.search(f"importing the run's plugins.*{plugin}", announcement)
+    assert re.search(f'plugin {plugin} raised.*no database', error) and '--model' not in error
+
+
+def test_many_equal_rows_in_an_odd_folder_on_a_gbk_terminal(train, tmp_path):
+    (tmp_path / 'two  spaces').mkdir()
+    row = {'messages': [{'role': 'user', 'content': '你好😀'}, {'role': 'assistant', 'content': 'a\x85\u2028' * 30}]}
+    data = write_jsonl(tmp_path / 'two  spaces/rows.jsonl', [row] * 500)
+    run = train(dataset=data, max_steps=1).ok()
+    text = forked_doctor(tmp_path, 'rows', run.folder, '--step', 1).stdout
+    assert len(text.splitlines()) == 10 and f'{data}:3 (one of 500' in text and '497 more' in text
+    for encoding in ('gbk', 'utf-8'):
+        result = forked_doctor(tmp_path, 'rows', run.folder, '--step', 1, '--json', '--full', encoding=encoding)
+        rows = json.loads(result.stdout)
+        assert len(rows) == 200 and rows[0]['file'] == str(data) and rows[0]['full']['messages'] == row['messages']
+        assert rows[0]['candidates'] == 500 and not rows[0]['certain']
 
 
 def test_files_as_people_save_them(train, tmp_path):
@@ -104,9 +143,9 @@ def test_moved_and_changed_files(train, model, tmp_path):
 
 
 def test_questions_without_an_answer(train, tmp_path):
-    run, stock = train().ok(), train(stock=True).ok()
+    run = train().ok()
     for arguments, message in [([run.folder], 'no failure'), ([run.folder, '--step', 9], 'Steps 1 to 4'),
-                               ([run.folder, '--step', 1, '--rank', 3], 'rank 3'), ([stock.folder], 'no records')]:
+                               ([run.folder, '--step', 1, '--rank', 3], 'rank 3')]:
         result = forked_doctor(tmp_path, 'rows', *arguments)
         assert result.returncode == 1 and message in result.stderr
 
@@ -117,7 +156,10 @@ def test_questions_without_an_answer(train, tmp_path):
     ('a.jsonl', '{"a":\n "\u2028"}\n \n{"a": "' + 'x' * 3_000_000 + '"}', 2, {1: 1, 2: 4}),
     ('a.csv', '\na,b\n  \n1,"x\n\ny"\n,\n', 2, {1: 4, 2: 7}),
     ('a.csv', 'a\n1\n2\n3\n', 2, {}),
-], ids=['one line', 'columns', 'long', 'blank lines', 'another count'])  # yapf: disable
+    ('a.csv', 'a\n"x\ry"\nz\n', 2, {1: 2, 2: 3}),
+    ('a.jsonl', '{"a":\r1}\r\n{"a": 2}', 2, {1: 1, 2: 2}),
+    ('a.txt', 'one\ntwo\rthree\nfour', 4, {1: 1}),
+], ids=['one line', 'columns', 'long', 'blank lines', 'another count', 'CR in a cell', 'CR in a line', 'CR in text'])  # yapf: disable
 def test_lines_are_given_only_where_they_are_certain(tmp_path, name, text, loaded, expected):
-    (tmp_path / name).write_text(text, encoding='utf-8')
+    (tmp_path / name).write_bytes(text.encode())
     assert find_lines(tmp_path / name, {1, 2}, loaded, True) == expected

@@ -4,6 +4,7 @@
 
 Only the collator sees which media belong to which row. So the hashes are made there, and travel in the batch.
 """
+import os
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, List
@@ -12,6 +13,7 @@ from ._events import Collate, Inputs, Listener
 from ._proven import is_proven_trainer
 from ._row_ids import content_hash, unpacked
 from ._run import Run
+from ._schema import MEDIA_VARIABLE, Kind, Variables
 from ._signals import tolerating
 from ._tracker import Tracker
 
@@ -49,6 +51,8 @@ def install(run: Run, stack: ExitStack) -> List[Listener]:
     trainer, tracker = run.trainer, run.tracker
     if tracker is None or not tracker.records.path or not trainer.model_meta.is_multimodal:
         return []
+    variables = {name: value for name, value in os.environ.items() if MEDIA_VARIABLE.fullmatch(name)}
+    tracker.records.write(Kind.VARIABLES, **Variables(variables=variables))  # The hashes depend on them.
     # Another trainer might fetch its batches past us, and hand our key to the model.
     takes_key_out = is_proven_trainer(trainer) and hasattr(trainer, 'get_batch_samples')
     return [_Contents(tracker)] if takes_key_out and collates_rows(trainer) else []

@@ -35,6 +35,7 @@ class Kind:
     STALL_END = 'stall_end'  # no fields  # feature: incidents
     CPU_FALLBACK = 'cpu_fallback'  # CpuFallback  # feature: incidents
     UNWATCHED = 'unwatched'  # Unwatched  # feature: incidents
+    VARIABLES = 'variables'  # Variables  # feature: incidents
     SKIP = 'skip'  # Skip  # feature: incidents
 
 
@@ -193,6 +194,17 @@ class CpuFallback(TypedDict):  # feature: incidents
 class Unwatched(TypedDict):  # feature: incidents
     """From here on these signals leave no stack, since the user handles them. So a silent end proves no SIGKILL."""
     signals: List[str]
+
+
+# The environment decides how many tokens an image, a video or a sound gives, and `args.json` does not have it.
+MEDIA_VARIABLE = re.compile(  # feature: incidents
+    r'((IMAGE|VIDEO|FPS)_)?(MIN|MAX|TOTAL)_(PIXELS|RATIO|TOKEN_NUM|NUM|SLICE_NUMS|PARTITION|(NUM_)?FRAMES)'
+    r'|(IMAGE|FRAME)_FACTOR|(IMAGE|IMG|INPUT|BASE)_SIZE|(CROP|DOWNSAMPLE)_MODE|(N|NUM_|STACK_)FRAMES|FPS|HD_NUM'
+    r'|NUM_CROPS|VIDEO_SEGMENTS|SAMPLING_RATE|USE_AUDIO_IN_VIDEO|QWENVL_BBOX_FORMAT|ROOT_IMAGE_DIR')
+
+
+class Variables(TypedDict):  # feature: incidents
+    variables: Dict[str, str]  # each `MEDIA_VARIABLE` that is set
 
 
 class Skip(TypedDict, total=False):  # feature: incidents

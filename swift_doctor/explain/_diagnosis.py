@@ -62,7 +62,7 @@ def _details(run: RunFacts, blamed: Clue, speed: SpeedVerdict) -> Iterator[Findi
         yield blamed.detail
     yield from compare_with_history(blamed, run.ranks)
     if run.replayed is not None:
-        yield from compare_with_replay(blamed, run.replayed)
+        yield from compare_with_replay(run, blamed, run.replayed)
 
 
 def _hints(run: RunFacts, blamed: Clue | None) -> Hints:

@@ -1,19 +1,26 @@
 """Sets the micro-batches that a replay has rebuilt against the times and the failure that a stock run has logged."""
 from __future__ import annotations
 
+import math
 import numpy as np
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from ..runs._facts import ReplayedBatches
+from ..runs._facts import LogFacts, ReplayedBatches, RunFacts
 from ._clues import Clue
 from ._findings import Finding, shown
 from ._series import FEATURES, Timeline
+
+_RECENT_BARS = 10
 
 
 def with_replayed_work(timeline: Timeline, replayed: ReplayedBatches) -> Timeline:
     """Each entry gets the mean work of the steps that it stands for. A step costs what its heaviest rank costs."""
     if timeline.starts is None or not len(timeline.steps) or timeline.steps[-1] > replayed.column('step').max():
+        return timeline
+    timeline = _from_step(timeline, int(replayed.column('step').min()))
+    if timeline.starts is None or not len(timeline.steps):
         return timeline
     by_rank = np.stack([_by_rank_and_step(replayed, name, np.add) for name in FEATURES], axis=-1)
     heaviest = by_rank[..., FEATURES.index('padded')].argmax(0)
@@ -31,6 +38,17 @@ def with_replayed_work(timeline: Timeline, replayed: ReplayedBatches) -> Timelin
     return replace(timeline, work=mean(work)[np.newaxis], lengths=lengths, is_replayed=True)
 
 
+def _from_step(timeline: Timeline, first: int) -> Timeline:
+    """A log may also have the attempts before a resume, which the replay does not cover."""
+    assert timeline.starts is not None
+    keep = timeline.starts >= first - 1
+    series: dict[str, Any] = {
+        name: values[keep]
+        for name, values in vars(timeline).items() if isinstance(values, np.ndarray) and values.shape == keep.shape
+    }
+    return replace(timeline, **series, memory={name: mib[keep] for name, mib in timeline.memory.items()})
+
+
 def _by_rank_and_step(replayed: ReplayedBatches, name: str, combine: np.ufunc) -> np.ndarray:
     """[rank, step], with nothing at step 0."""
     ranks, steps = replayed.column('rank'), replayed.column('step')
@@ -39,15 +57,33 @@ def _by_rank_and_step(replayed: ReplayedBatches, name: str, combine: np.ufunc) -
     return values
 
 
-def compare_with_replay(failure: Clue, replayed: ReplayedBatches) -> Iterator[Finding]:
+def suspect_steps(run: RunFacts, failure: Clue | None, logging_steps: int, first_step: int = 1) -> range:
+    """The steps of training, of which one was the fatal one. `first_step` is that of the attempt."""
+    if failure is not None and failure.step is not None:
+        if failure.micro is not None or run.ranks:
+            return range(failure.step, failure.step + 1)
+        if failure.cause.spreads:  # A logged value is the mean of the steps since the line before.
+            return range(max(first_step, (failure.step - 1) // logging_steps * logging_steps + 1), failure.step + 1)
+    first = max([first_step - 1, *(log.step or 0 for log in run.logs)]) + 1
+    is_exact = any(map(_shows_last_step, run.logs)) and (failure is None or failure.step_is_exact)
+    return range(first, (first if is_exact else math.ceil(first / logging_steps) * logging_steps) + 1)
+
+
+def _shows_last_step(log: LogFacts) -> bool:
+    """A bar leaves out steps that come too fast for it."""
+    recent = log.steps.bars.steps[-_RECENT_BARS:]
+    return log.returned_at is not None or len(recent) > 1 and recent[-1] - recent[0] == len(recent) - 1
+
+
+def compare_with_replay(run: RunFacts, failure: Clue, replayed: ReplayedBatches) -> Iterator[Finding]:
     """A stock run does not show which micro-batch was fatal, so this takes the heaviest of those that it may be."""
-    if failure.step is None or failure.phase not in (None, 'train'):
+    if failure.phase not in (None, 'train'):
         return
     steps, padded = replayed.column('step'), replayed.column('padded')
-    last = failure.step if failure.step_is_exact else failure.step + replayed.logging_steps - 1
-    may_be_fatal = (failure.step <= steps) & (steps <= last)
+    suspects = suspect_steps(run, failure, replayed.logging_steps, first_step=int(steps.min()))
+    may_be_fatal = (suspects.start <= steps) & (steps < suspects.stop)
     if failure.rank is not None:
-        may_be_fatal &= replayed.column('rank') == failure.rank
+        may_be_fatal &= replayed.column('rank') == failure.rank - failure.rank % replayed.group_size
     if not may_be_fatal.any():
         return
     at = int(np.where(may_be_fatal, padded, -1).argmax())
@@ -59,7 +95,7 @@ def compare_with_replay(failure: Clue, replayed: ReplayedBatches) -> Iterator[Fi
         sequences=figures['sequences'],
         longest=figures['len_max'],
         padded=figures['padded'],
-        standing=_standing(figures['padded'], padded[steps < failure.step]))
+        standing=_standing(figures['padded'], padded[steps < suspects.start]))
 
 
 def _standing(padded: int, before: np.ndarray) -> Finding:

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator, Sequence
 
 from swift_patch.diagnostics._schema import RowId, SkipEntry
+from .._data_catalogue import say
 from ..errors import DoctorError
-from .lookup import Candidate, Listing
+from ._listing import Candidate, Listing
 from .wanted import RecordedRow
 
 # A recorded row, and the rows of the dataset that the user means by it.
@@ -30,11 +31,13 @@ def choose(listing: Listing, longest: int | None, places: Sequence[str] | None) 
     named = [candidate for place in places or () for candidate in _candidates_at(listing, place)]
     chosen: _Choice = {}
     seen = set()
-    for row in listing.rows:
+    for row in sorted((row for row in listing.rows if row.hashes), key=lambda row: -max(row.lengths)):
         meant = [each for each in listing._matches(row) if not places or each in named]
         if (meant or not places) and (row.hashes, row.content) not in seen:
             seen.add((row.hashes, row.content))
             chosen[row] = meant
+    if not chosen:
+        raise DoctorError(say('skip.not_encoded'))
     return dict(list(chosen.items())[:longest])
 
 
@@ -47,9 +50,9 @@ def _candidates_at(listing: Listing, place: str) -> list[Candidate]:
 
     found = [candidate for row in listing.rows for candidate in listing._matches(row) if is_there(candidate)]
     if not found:
-        raise DoctorError(f'--line {place} is none of the rows listed; the skip file was not written.')
+        raise DoctorError(say('skip.no_such_line', place=place))
     if len({candidate.file for candidate in found}) > 1:
-        raise DoctorError(f'--line {place} fits several files; write it as FILE:LINE.')
+        raise DoctorError(say('skip.several_files', place=place))
     return found
 
 
@@ -57,7 +60,7 @@ def _ids(listing: Listing, row: RecordedRow, meant: list[Candidate]) -> Iterator
     """By tokens alone where that is exact, since media may hash otherwise after an upgrade of a library."""
     all_contents = {each.content for each in listing.candidates[row.hashes]}
     meant_contents = {each.content for each in meant}
-    if not all_contents:  # It was not found, so nothing says that its tokens are its own.
+    if not all_contents or not listing.knows_all_alike:  # Then nothing says that its tokens are its own.
         yield RowId(row.hashes, row.content)
     elif meant_contents == all_contents or (row.content is not None and not listing._confirms_content(row)):
         yield RowId(row.hashes)

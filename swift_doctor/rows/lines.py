@@ -29,35 +29,52 @@ def _json_starts(file: TextIO) -> Iterator[int]:
         line, at = line + text.count('\n', at, end), end
 
 
+class _CountedLines:
+    """A lone CR ends a row for the loader, but for an editor, `sed` and `wc` only a line feed ends a line."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file, self.next_number = file, 1
+
+    def __iter__(self) -> Iterator[str]:
+        for text in self._file:
+            self.next_number += text.endswith('\n')
+            yield text
+
+
 def _csv_starts(file: TextIO) -> Iterator[int]:
     csv.field_size_limit(2**31 - 1)
-    reader, start, header_seen = csv.reader(file), 1, False
-    for cells in reader:
+    lines, start, header_seen = _CountedLines(file), 1, False
+    for cells in csv.reader(lines):
         if len(cells) > 1 or ''.join(cells).strip():  # pandas skips blank lines.
             if header_seen:
                 yield start
             header_seen = True
-        start = reader.line_num + 1
+        start = lines.next_number
 
 
 def _text_starts(file: TextIO) -> Iterator[int]:
-    return (number for number, _ in enumerate(file, 1))
+    lines = _CountedLines(file)
+    return (lines.next_number - text.endswith('\n') for text in lines)
 
 
 _READERS = {'.json': _json_starts, '.jsonl': _json_starts, '.csv': _csv_starts, '.txt': _text_starts}
 
 
 def find_lines(path: Path, rows: Collection[int], loaded: int, loaded_all: bool) -> dict[int, int]:
-    """Row number to line, both from 1. Empty unless the file has lines, and as many rows as the loader found."""
+    """Row number to line, both from 1. Empty unless the file has lines, and as many rows as the loader found.
+
+    Rows that share a line get none.
+    """
     if path.suffix not in _READERS or not path.is_file():
         return {}
-    lines, count, previous = {}, 0, 0
-    with path.open(encoding='utf-8-sig', errors='replace') as file:
+    lines: dict[int, int] = {}
+    count = previous = 0
+    with path.open(encoding='utf-8-sig', errors='replace', newline='') as file:
         try:
             for count, line in enumerate(_READERS[path.suffix](file), 1):
                 if line == previous:
-                    return {}
-                if count in rows:
+                    lines.pop(count - 1, None)
+                elif count in rows:
                     lines[count] = line
                 if count == loaded and not loaded_all:
                     break

@@ -3,33 +3,39 @@ from __future__ import annotations
 
 import json
 import shlex
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from swift_patch.diagnostics import _schema
+from .._data_catalogue import say
 from ..errors import DoctorError
 from ..patching._lock import LOCK_NAME, locked
 from ..patching.target import replace_file
+from ..text import json_text
+from ._listing import Candidate, Listing
 from ._skip_entries import choose, count_rows, new_entries
-from .lookup import Candidate, Listing
 from .wanted import RecordedRow
 
 SKIP_FORMAT = _schema.SKIP_FORMAT
-
-
-def _entries(listing: Listing) -> Iterator[tuple[RecordedRow, Candidate | None, int]]:
-    """Each with the number of rows that it cannot be told from, itself included."""
-    for row in listing.rows:
-        matches = listing._matches(row)
-        yield from [(row, match, len(matches)) for match in matches] if matches else [(row, None, 0)]
+_ALIKE_IN_TEXT, _ALIKE_IN_JSON = 3, 100  # A dataset may have thousands of equal rows.
+_MOST_SUSPECTS = 100  # in the text, of a range of steps or of a whole evaluation
 
 
 def to_json(listing: Listing) -> list[dict[str, Any]]:
-    return [{
-        'file': candidate and candidate.file,
+    return [
+        _entry(listing, row, candidate, len(matches)) for row in listing.rows for matches in [listing._matches(row)]
+        for candidate in [*matches[:_ALIKE_IN_JSON]] or [None]
+    ]
+
+
+def _entry(listing: Listing, row: RecordedRow, candidate: Candidate | None, count: int) -> dict[str, Any]:
+    """`count` is of the rows that it cannot be told from, itself included."""
+    entry = {
+        'file': candidate and candidate.file or None,
         'line': candidate and candidate.line,
-        'row': candidate and candidate.row,
+        'row': candidate and candidate.row or None,
         'rank': row.rank,
         'step': row.step,
         'micro_batch': row.micro,
@@ -38,35 +44,73 @@ def to_json(listing: Listing) -> list[dict[str, Any]]:
         'hashes': row.hashes,
         'candidates': count,
         'preview': candidate and candidate.preview,
-    } for row, candidate, count in _entries(listing)]
+        'source': 'replay' if listing.placed else 'records',
+        'split': 'validation' if listing.is_validation else 'train',
+        'certain': count == 1 and not listing.doubts,
+        'step_is_exact': listing.steps is None or len(listing.steps) == 1,
+        'error': candidate and candidate.error,
+    }
+    return entry if candidate is None or candidate.full is None else {**entry, 'full': candidate.full}
 
 
 def to_text(listing: Listing) -> str:
-    lines = [f'Step {listing.rows[0].step}: {len(listing.rows)} row(s), longest first.', 'tokens  rank  micro  row']
-    for row, candidate, count in _entries(listing):
-        duplicates = f' (one of {count} that encode alike)' if count > 1 else ''
-        found = f'{candidate._place()}{duplicates}  {candidate.preview}' if candidate else '(not found)'
-        lines.append(f'{max(row.lengths):6}  {row.rank:4}  {row.micro:5}  {found}')
+    is_range = listing.steps is not None and len(listing.steps) > 1
+    shown = listing.rows[:_MOST_SUSPECTS] if is_range or listing.is_validation else listing.rows
+    lines = [_heading(listing), *([say('listing.not_certain')] if listing.doubts else [])]
+    lines.append(say('listing.columns_with_step') if is_range else say('listing.columns'))
+    for row in shown:
+        figures = f'{max(row.lengths):6}  {row.rank:4}  {row.micro:5}  '
+        lines += _row_lines(f'{row.step:6}  {figures}' if is_range else figures, listing._matches(row))
+    if len(shown) < len(listing.rows):
+        lines.append(say('listing.more_rows', count=len(listing.rows) - len(shown)))
     return '\n'.join(lines)
+
+
+def _heading(listing: Listing) -> str:
+    count, step = len(listing.rows), listing.rows[0].step
+    if listing.is_validation:
+        return say('listing.validation', count=count)
+    if listing.steps is not None and len(listing.steps) > 1:
+        return say('listing.steps', first=listing.steps[0], last=listing.steps[-1], count=count)
+    return say('listing.step', step=step, count=count)
+
+
+def _row_lines(figures: str, matches: Sequence[Candidate]) -> Iterator[str]:
+    if not matches:
+        yield figures + say('listing.not_found')
+    for candidate in matches[:_ALIKE_IN_TEXT]:
+        remark = say('listing.alike', count=len(matches)) if len(matches) > 1 else ''
+        if candidate.error:
+            remark = say('listing.refused', error=candidate.error)
+        yield f'{figures}{candidate._place()}{remark}  {candidate.preview}'
+        if candidate.full is not None:
+            yield textwrap.indent(json_text(candidate.full), ' ' * 8)
+    if len(matches) > _ALIKE_IN_TEXT:
+        yield ' ' * len(figures) + say('listing.more_alike', count=len(matches) - _ALIKE_IN_TEXT)
 
 
 def write_skip_file(listing: Listing, path: Path, longest: int | None, places: Sequence[str] | None) -> str:
     """Gives what to tell the user."""
+    if listing.is_validation:
+        raise DoctorError(say('skip.validation'))
+    if listing.doubts:
+        raise DoctorError(say('skip.not_certain', doubts=' '.join(listing.doubts)))
     chosen = choose(listing, longest, places)
     with locked(path.with_name(path.name + LOCK_NAME)):  # Each node's rows may be added at the same time.
         skip_file = _read_skip_file(path)
         new = new_entries(listing, chosen, set(_schema.skipped_rows(skip_file)))
         skip_file['rows'] += new
         replace_file(path, json.dumps(skip_file, indent=1).encode() + b'\n')
-    sentences = [f'added {count_rows(new)} row(s) to {path}, which now holds {count_rows(skip_file["rows"])}.']
+    sentences = [say('skip.added', count=count_rows(new), path=path, total=count_rows(skip_file['rows']))]
     if count_rows(new) > (len(set(places)) if places else len(chosen)):
-        sentences.append('That is more than you chose, because rows with the same tokens are skipped together. '
-                         'If their labels or media differ, name one with --line, in a new skip file.')
-    if any('content' in entry for entry in new):
-        sentences.append('Run `swift-doctor apply` first: an older patch also skips other rows with the same text.')
-    sentences.append(f'Resume with SWIFT_SKIP_ROWS={shlex.quote(str(path.resolve()))} swift sft ... '
-                     '--resume_from_checkpoint CHECKPOINT')
-    return ' '.join(sentences)
+        sentences.append(say('skip.more_than_chosen'))
+    if not listing.knows_all_alike:
+        sentences.append(say('skip.equal_rows'))
+    if listing.placed:
+        sentences.append(say('skip.apply_first'))
+    elif any('content' in entry for entry in new):
+        sentences.append(say('skip.apply_again'))
+    return ' '.join([*sentences, say('skip.resume', path=shlex.quote(str(path.resolve())))])
 
 
 def _read_skip_file(path: Path) -> _schema.SkipFile:
@@ -75,5 +119,4 @@ def _read_skip_file(path: Path) -> _schema.SkipFile:
     try:
         return _schema.parse_skip_file(path.read_bytes())
     except ValueError as error:
-        raise DoctorError(
-            f'{path} exists and is not a skip file of format {SKIP_FORMAT} ({error}); it was left alone.') from error
+        raise DoctorError(say('skip.bad_file', path=path, format=SKIP_FORMAT, error=error)) from error

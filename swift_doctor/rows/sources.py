@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from .._replay.places import is_missing
+
 _NUMBER = 'swift_doctor_row'
-_LOOKS_LOCAL = re.compile(r'^[/.~]|\.(jsonl?|csv|txt|parquet|arrow)$')
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Source:
 
     @property
     def is_missing(self) -> bool:
-        return bool(self.cached or _LOOKS_LOCAL.search(self.name)) and not os.path.exists(self.name)
+        return not os.path.exists(self.name) if self.cached else is_missing(self.name)
 
 
 def sources_of(saved: Mapping[str, Any], moved_to: Sequence[str]) -> list[Source]:

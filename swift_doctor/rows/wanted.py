@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from swift_patch.diagnostics._schema import Kind
+from .._data_catalogue import say
 from ..errors import DoctorError
 from ..explain._pipeline import recorded_failure
 from ..runs.records import Rank, read_step
@@ -18,13 +19,14 @@ class RecordedRow:
     hashes: tuple[str, ...]  # two for a preference pair
     lengths: tuple[int, ...]
     content: str | None = None  # the hash of its labels and media, where the run recorded one
+    number: int = 0  # in a replay, which tells equal rows of one micro-batch apart
 
 
 def recorded_rows(ranks: Sequence[Rank], step: int | None, rank: int | None) -> list[RecordedRow]:
     """Of that step, or else of the fatal micro-batch."""
     numbers = [each.number for each in ranks]
     if rank is not None and rank not in numbers:
-        raise DoctorError(f'There are no records of rank {rank}, only of {", ".join(map(str, numbers))}.')
+        raise DoctorError(say('rows.no_such_rank', rank=rank, ranks=', '.join(map(str, numbers))))
     micro = None
     if step is None:
         step, at_fault, micro = _fatal_place(ranks)
@@ -32,20 +34,26 @@ def recorded_rows(ranks: Sequence[Rank], step: int | None, rank: int | None) -> 
     rows = [row for each in ranks if rank in (None, each.number) for row in _rows_of_step(each, step)]
     if not rows:
         done = [int(done) for each in ranks if len(each.steps) for done in each.column('step')[[0, -1]]]
-        span = f' Steps {min(done)} to {max(done)} were recorded.' if done else ''
-        raise DoctorError(f'No rows are recorded for step {step}.{span}')
+        if not done:
+            raise DoctorError(say('rows.none_recorded', step=step))
+        raise DoctorError(say('rows.others_recorded', step=step, first=min(done), last=max(done)))
     return [row for row in rows if micro in (None, row.micro)]
+
+
+def _lack_fatal_rows(ranks: Sequence[Rank]) -> bool:
+    """Records have no batches of evaluation, and none that has not left the loader."""
+    failure = recorded_failure(ranks)
+    if failure is None or failure.step is None or failure.phase != 'train':
+        return failure is not None and failure.phase == 'eval'
+    return not any(read_step(each.path, failure.step) for each in ranks if failure.rank in (None, each.number))
 
 
 def _fatal_place(ranks: Sequence[Rank]) -> tuple[int, int | None, int | None]:
     failure = recorded_failure(ranks)
     if failure is None:
-        raise DoctorError('The records show no failure, so there is no fatal micro-batch. Choose one with --step N.')
+        raise DoctorError(say('rows.no_failure'))
     if failure.phase != 'train' or failure.step is None:
-        raise DoctorError(f'The run failed in {failure.phase}, not on a training batch. Choose one with --step N.')
-    if not any(read_step(each.path, failure.step) for each in ranks if failure.rank in (None, each.number)):
-        raise DoctorError(f'The run stopped before the batch of step {failure.step} had arrived, so its rows are not '
-                          'known. With --dataloader_num_workers 0 --strict true the loader shows its own error.')
+        raise DoctorError(say('rows.not_on_a_batch', phase=failure.phase))
     return failure.step, failure.rank, failure.micro
 
 

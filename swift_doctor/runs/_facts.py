@@ -167,6 +167,7 @@ class ReplayedBatches(NamedTuple):
     """The micro-batches of a run without records, rebuilt from its arguments and checked against its log."""
     table: np.ndarray  # of whole numbers: [micro-batch, REPLAYED_COLUMNS]
     logging_steps: int  # A failure that is placed by metric lines alone is within this many steps.
+    group_size: int = 1  # So many ranks share a micro-batch, which has the number of the first.
 
     def column(self, name: str) -> np.ndarray:
         return self.table[:, REPLAYED_COLUMNS.index(name)]

@@ -1,0 +1,181 @@
+"""A report as JSON, and as one screen of text."""
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._data_catalogue import say
+from ..rows._listing import Candidate
+from ..text import one_line
+from .plan import EVALUATION
+from .report import PROBLEM_KINDS, Breakdown, Course, Gain, Heavy, Problem, Rehearsal, Report, Totals
+
+_LISTED_BATCHES, _LISTED_ROWS, _LISTED_PROBLEMS, _DETAIL_CHARS = 3, 2, 2, 110
+_LEAST_GAIN = 0.05  # Less is no reason to change a setting.
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    totals, course = report.totals, report.course
+    figures = ('steps', 'rows', 'validation_rows', 'tokens', 'padding_ratio')
+    return {
+        **{name: totals and getattr(totals, name) for name in figures},
+        'ranks': totals and totals.schedule.world_size,
+        'batch_size': totals and totals.schedule.batch_size,
+        'accumulation': totals and totals.schedule.accumulation,
+        'sample': totals and totals.sample and totals.sample._asdict(),
+        'heaviest': list(map(_heavy_json, report.heaviest)),
+        'speed': {
+            'trend': course.trend,
+            'pattern': course.pattern,
+            'before_positions': course.before,
+            'after_positions': course.after,
+            'after_steps': course.steps,
+            'period_steps': course.period,
+        },
+        'problems': list(map(_problem_json, report.problems)),
+        'gains': [gain._asdict() for gain in report.gains],
+        'notes': report.notes,
+        'rehearsal': report.rehearsal and _rehearsal_json(report.rehearsal),
+    }  # yapf: disable
+
+
+def _place_json(place: Candidate) -> dict[str, Any]:
+    return {'file': place.file or None, 'line': place.line, 'row': place.row or None}
+
+
+def _heavy_json(heavy: Heavy) -> dict[str, Any]:
+    rows = [{**_place_json(place), 'length': length} for length, place in heavy.rows]
+    return dict(
+        step=heavy.step, rank=heavy.rank, micro_batch=heavy.micro, tokens=heavy.tokens, padded=heavy.padded, rows=rows)
+
+
+def _problem_json(problem: Problem) -> dict[str, Any]:
+    split = 'validation' if problem.is_validation else 'train'
+    return dict(
+        kind=problem.kind, **_place_json(problem.place), split=split, outcome=problem.outcome, detail=problem.detail)
+
+
+def _rehearsal_json(rehearsal: Rehearsal) -> dict[str, Any]:
+    failure = rehearsal.breakdown
+    return {
+        'passed': failure is None,
+        'steps': rehearsal.steps,
+        'optimizer_stepped': rehearsal.optimizer_stepped,
+        'batches': {name: _heavy_json(heavy) for name, heavy in rehearsal.batches.items()},
+        'memory': rehearsal.memory and rehearsal.memory._asdict(),
+        'failure': failure and {**failure._asdict(), 'batch': failure.batch and _heavy_json(failure.batch)},
+    }  # yapf: disable
+
+
+def as_text(report: Report) -> str:
+    lines = []
+    if report.totals is not None:
+        lines += [*_totals_lines(report.totals), _course_line(report.course), say('report.heaviest')]
+        lines += ['  ' + _heavy_line(heavy) for heavy in report.heaviest[:_LISTED_BATCHES]]
+    lines += _problem_lines(report.problems)
+    if report.totals is not None:
+        lines += _gain_lines(report.gains, report.totals)
+    lines += [say('report.note', note=note) for note in report.notes]
+    if report.rehearsal is not None:
+        lines += _rehearsal_lines(report.rehearsal)
+    return '\n'.join(lines)
+
+
+def _totals_lines(totals: Totals) -> Iterator[str]:
+    schedule = totals.schedule
+    yield say(
+        'report.steps',
+        steps=totals.steps,
+        ranks=schedule.world_size,
+        batch_size=schedule.batch_size,
+        accumulation=schedule.accumulation,
+        rows=totals.rows,
+        validation_rows=totals.validation_rows)
+    if totals.sample is None:
+        yield say('report.tokens', tokens=totals.tokens, padding=totals.padding_ratio)
+    else:
+        yield say('report.sample', rows=totals.sample.rows, steps=totals.sample.steps)
+        yield say('report.estimated_tokens', tokens=totals.tokens, padding=totals.padding_ratio)
+
+
+def _course_line(course: Course) -> str:
+    if course.pattern is None or course.steps is None:
+        return say('course.unknown') if course.trend == 'unknown' else say('course.steady')
+    before, after, (first, last) = course.before, course.after, course.steps
+    if course.pattern == 'sawtooth':
+        return say('course.sawtooth', before=before, after=after, period=course.period or 0)
+    if course.pattern == 'episode':
+        return say('course.episode', before=before, after=after, first=first, last=last)
+    way = say('course.faster') if course.trend == 'faster' else say('course.slower')
+    if course.pattern == 'jump':
+        return say('course.jump', way=way, before=before, after=after, first=first)
+    return say('course.drift', way=way, before=before, after=after)
+
+
+def _place(place: Candidate) -> str:
+    """Shorter, if the file lies below the current folder."""
+    return replace(place, file=place.file.removeprefix(os.path.join(os.getcwd(), '')))._place()
+
+
+def _rows(heavy: Heavy) -> str:
+    rows = [say('report.row', place=_place(place), length=length) for length, place in heavy.rows[:_LISTED_ROWS]]
+    more = len(heavy.rows) - len(rows)
+    return ', '.join([*rows, *([say('report.more', count=more)] if more else [])])
+
+
+def _heavy_line(heavy: Heavy) -> str:
+    return say('report.batch', step=heavy.step, rank=heavy.rank, padded=heavy.padded, rows=_rows(heavy))
+
+
+def _problem_lines(problems: Sequence[Problem]) -> Iterator[str]:
+    yield say('report.problems') if problems else say('report.no_problems')
+    for kind in PROBLEM_KINDS:
+        if own := [problem for problem in problems if problem.kind == kind]:
+            outcomes = ', '.join(say(f'outcome.{name}') for name in Counter(problem.outcome for problem in own))
+            yield '  ' + say('report.kind', count=len(own), kind=say(f'kind.{kind}'), outcomes=outcomes)
+            yield from (f'    {_place(each.place)}: {one_line(each.detail, _DETAIL_CHARS)}'
+                        for each in own[:_LISTED_PROBLEMS])
+
+
+def _gain_lines(gains: Sequence[Gain], totals: Totals) -> Iterator[str]:
+    if gains:
+        yield say('report.gains')
+    for gain in gains:
+        if gain.saved < _LEAST_GAIN:
+            yield '  ' + say('gain.none', setting=gain.setting)
+        elif gain.setting == 'packing':
+            fewer = say('gain.fewer_steps', steps=gain.steps) if gain.steps < totals.steps else ''
+            yield '  ' + say('gain.packing', flags=gain.flags, saved=gain.saved) + fewer
+        else:
+            yield '  ' + say('gain.some', flags=gain.flags, saved=gain.saved)
+
+
+def _rehearsal_lines(rehearsal: Rehearsal) -> Iterator[str]:
+    if rehearsal.breakdown is not None:
+        yield from _breakdown_lines(rehearsal.breakdown)
+        return
+    tried = ', '.join(say(f'weight.{name}') for name in rehearsal.batches if name != EVALUATION)
+    evaluation = say('rehearsal.and_evaluation') if EVALUATION in rehearsal.batches else ''
+    yield say('rehearsal.passed', steps=rehearsal.steps, tried=tried, evaluation=evaluation)
+    if memory := rehearsal.memory:
+        yield '  ' + say(
+            'rehearsal.memory', peak=memory.peak_mib, total=memory.total_mib, device=memory.device, rank=memory.rank)
+    if not rehearsal.optimizer_stepped:
+        yield '  ' + say('rehearsal.no_optimizer_step')
+    yield '  ' + say('rehearsal.slow_growth')
+
+
+def _breakdown_lines(failure: Breakdown) -> Iterator[str]:
+    yield say('rehearsal.failed', headline=failure.headline)
+    if failure.batch is not None and failure.phase == 'eval':
+        yield '  ' + say('rehearsal.in_evaluation', rows=_rows(failure.batch))
+    elif failure.batch is not None:
+        yield '  ' + say('rehearsal.on_batch', batch=_heavy_line(failure.batch))
+    elif failure.phase == 'setup':
+        yield '  ' + say('rehearsal.in_setup')
+    yield from ('  ' + line for line in (one_line(failure.evidence, 200), failure.meaning) if line)
+    yield from (f'  {number}. {remedy}' for number, remedy in enumerate(failure.remedies, 1))
+    yield '  ' + say('rehearsal.log', path=failure.log)

@@ -1,0 +1,80 @@
+"""The rows that ms-swift drops, replaces or cuts, and those that it trains on although something is wrong with them."""
+from __future__ import annotations
+
+import json
+import numpy as np
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .._data_catalogue import say
+from .._replay.replay import Replay
+from .._replay.table import RowTable
+from ..rows._listing import Candidate
+from ..rows._places import places_of
+from ..text import one_line
+from .report import PROBLEM_KINDS, Problem
+
+
+class _Found(NamedTuple):
+    kind: str
+    origin: int
+    outcome: str
+    detail: str
+    is_validation: bool = False
+
+
+def find_problems(replay: Replay) -> list[Problem]:
+    """By kind, and then in the order of the files. A row that `#N` repeats is named once."""
+    stops = replay.schedule.is_strict
+    found = [
+        _Found('unreadable', origin, 'stops' if stops and reason else 'dropped', reason or say('problem.not_a_row'))
+        for origin, reason in replay.loaded.dropped.items()
+    ]
+    for table in (replay.train, replay.validation):
+        for rows, refusal in ((table.dropped, 'dropped'), (table.rows, 'replaced')):
+            own = _in_rows(table, rows, 'stops' if stops else refusal, replay.args.max_length)
+            found += [each._replace(is_validation=table is replay.validation) for each in own]
+    places = places_of(replay.loaded, (each.origin for each in found))
+    problems = {}
+    for number, each in enumerate(sorted(found, key=lambda each: (PROBLEM_KINDS.index(each.kind), each.origin))):
+        place = places[each.origin]
+        key = (each.kind, place.file, place.row) if place.file else number
+        problems[key] = Problem(each.kind, place, each.outcome, each.detail, each.is_validation)
+    return list(problems.values())
+
+
+def _in_rows(table: RowTable, rows: np.ndarray, refusal: str, limit: int) -> Iterator[_Found]:
+    is_refused = (rows['is_encoded'] > 0) & (rows['first'] == 0)
+    for row in rows[is_refused]:
+        yield _Found('too_long' if row['too_long'] else 'unreadable', int(row['origin']), refusal,
+                     table.why_refused(row))
+    for row in rows[~is_refused & (rows['too_long'] > 0)]:
+        yield _Found('too_long', int(row['origin']), 'cut', say('table.too_long', length=row['too_long'], limit=limit))
+    for row in rows[rows['has_no_labels'] > 0]:
+        detail = say('problem.labels_cut') if row['too_long'] else say('problem.no_labels')
+        yield _Found('no_labels', int(row['origin']), 'kept', detail)
+    for row in rows[rows['bad_token'] > 0]:
+        yield _Found('bad_token', int(row['origin']), 'kept', say('problem.token', token=row['bad_token']))
+
+
+def broken_lines(path: str) -> list[Problem]:
+    """Of a JSON lines file that the loader refuses as a whole, without saying where."""
+    if not path.endswith('.jsonl') or not os.path.isfile(path):
+        return []
+    problems = []
+    with open(path, 'rb') as file:
+        rows = ((line, text) for line, text in enumerate(file, 1) if text.strip())
+        for row, (line, text) in enumerate(rows, 1):
+            if reason := _why_no_object(text):
+                problems.append(Problem('unreadable', Candidate(path, row, '', line), 'stops', reason))
+    return problems
+
+
+def _why_no_object(line: bytes) -> str | None:
+    try:
+        return None if isinstance(json.loads(line.decode('utf-8-sig')), dict) else say('problem.no_object')
+    except json.JSONDecodeError as error:
+        return say('problem.no_json', error=error.msg, column=error.pos + 1)
+    except (ValueError, RecursionError) as error:
+        return one_line(str(error), 200)

@@ -1,0 +1,116 @@
+"""Runs the user's own command for a few steps on the heaviest micro-batches, in a scratch folder."""
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .._data_catalogue import say
+from .._replay.command import Command
+from .._replay.environment import Tell
+from .._replay.settings import Settings, as_words
+from ..errors import DoctorError
+from ..explain._json import as_json
+from ..explain._pipeline import diagnose_files
+from ..patching.target import Target
+from ..runs.discovery import Sources
+from .plan import EVALUATION, Plan
+from .report import Breakdown, Memory, Rehearsal
+
+_PHASES = {'batch': 'train', 'between': 'train', EVALUATION: 'eval'}  # by where the plugin was last
+# The flags that save and evaluate stay as they are, since they also decide the validation split. The plugin stops both.
+_KEPT_QUIET = dict(
+    add_version=False,
+    report_to='none',
+    push_to_hub=False,
+    check_model=False,  # It asks the hub.
+    create_checkpoint_symlink=False,
+    load_best_model_at_end=False,
+    use_flash_ckpt=False,
+    eval_use_evalscope=False,
+    eval_on_start=False,
+    auto_find_batch_size=False)
+
+
+def launcher_variables(settings: Settings, command: Command | None) -> dict[str, str]:
+    """What makes `swift` start as many ranks as were checked."""
+    own = command or Command(settings.command, (), {})
+    nodes, here = own.variable('NNODES') or '1', settings.values.get('local_world_size') or settings.world_size
+    if command is None and nodes == '1' and here != settings.world_size == settings.values.get('global_world_size'):
+        raise DoctorError(say('rehearsal.several_nodes'))
+    if not nodes.isdecimal() or settings.world_size % max(1, int(nodes)):
+        raise DoctorError(say('rehearsal.nodes_do_not_divide', ranks=settings.world_size, nodes=nodes))
+    needs_launcher = settings.world_size > 1 or own.variable('NPROC_PER_NODE') or settings.values.get('rank') == 0
+    return {'NPROC_PER_NODE': str(settings.world_size // max(1, int(nodes)))} if needs_launcher else {}
+
+
+def rehearse(command: Command, folder: str, plan: Plan, tell: Tell) -> Rehearsal:
+    with tempfile.TemporaryDirectory(prefix='swift-doctor-rehearsal-') as name:
+        scratch = Path(name)
+        log, plugin = scratch / 'console.log', scratch / 'swift_doctor_rehearsal.py'
+        shutil.copyfile(Path(__file__).with_name('rehearsal_plugin.py'), plugin)
+        (scratch / 'plan.json').write_text(json.dumps(_for_plugin(plan)))
+        flags = dict(_KEPT_QUIET, output_dir=scratch / 'run', logging_dir=scratch / 'run')
+        words = [*command.words, *as_words({**flags, 'external_plugins': [*plan.plugins, plugin]})]
+        tell(say('rehearsal.starting', log=log))
+        environment, program = {**os.environ, **command.variables}, [sys.executable, str(Target.find().package / 'cli/main.py')]
+        with log.open('wb') as console:
+            streams: dict[str, Any] = dict(stdin=subprocess.DEVNULL, stdout=console, stderr=console)
+            cwd = folder if os.path.isdir(folder) else None
+            code = subprocess.call([*program, command.name, *words], cwd=cwd, env=environment, **streams)
+        events = [_events(path) for path in sorted(scratch.glob('progress*.jsonl'))]
+        last = [each[-1] for each in events if each]
+        has_passed = code == 0 and bool(last) and all(event['at'] == 'end' for event in last)
+        memories = [Memory(**event['memory']) for event in last]
+        return Rehearsal(
+            batches=plan.heavy,
+            steps=max((event['step'] for event in last), default=0),
+            optimizer_stepped=any(event['optimizer_stepped'] for event in last),
+            memory=max(memories, key=lambda memory: memory.peak_mib, default=None),
+            breakdown=None if has_passed else _breakdown(code, log, last, plan))
+
+
+def _for_plugin(plan: Plan) -> dict[str, Any]:
+    evaluation = plan.heavy.get(EVALUATION)
+    return {'slots': plan.slots, 'rows': plan.dataset_rows, 'evaluation': evaluation and evaluation.positions}
+
+
+def _events(path: Path) -> list[dict[str, Any]]:
+    events = []
+    with suppress(ValueError):  # The last line may be half written.
+        for line in path.read_bytes().splitlines():
+            events.append(json.loads(line))
+    return events
+
+
+def _breakdown(code: int, log: Path, last: Sequence[dict[str, Any]], plan: Plan) -> Breakdown:
+    """The cause is `explain`'s. The place is the plugin's, since the rehearsal's steps are not the run's."""
+    failure: Any = None
+    with suppress(DoctorError):
+        failure = as_json(diagnose_files(Sources(logs=[log])))['failure']
+    if failure is None:
+        was_killed = -signal.SIGKILL % 256 == code % 256
+        headline = say('rehearsal.killed') if was_killed else say('rehearsal.exited', code=code)
+        failure = dict(kind='killed' if was_killed else None, headline=headline, evidence='', meaning='', remedies=[])
+    with tempfile.NamedTemporaryFile(prefix='swift-doctor-rehearsal-', suffix='.log', delete=False) as kept:
+        with log.open('rb') as console:
+            shutil.copyfileobj(console, kept)
+    places = {(event['at'], event['batch']) for event in last}
+    at, name = places.pop() if len(places) == 1 else (None, None)  # All ranks have the same batch, if they agree.
+    return Breakdown(
+        kind=failure['kind'],
+        headline=failure['headline'],
+        evidence=failure['evidence'],
+        meaning=failure['meaning'] or '',
+        remedies=tuple(remedy for remedy in failure['remedies'] if str(log.parent) not in remedy),
+        phase=_PHASES.get(str(at)) if last else 'setup',
+        batch=plan.heavy.get(EVALUATION if at == EVALUATION else str(name)),
+        log=kept.name)

@@ -1,0 +1,40 @@
+"""`explain --replay`: the facts of a run, with the micro-batches that a replay adds to them."""
+from __future__ import annotations
+
+from .._data_catalogue import say
+from ..errors import DoctorError
+from ..explain._diagnosis import diagnose
+from ..explain._findings import Diagnosis
+from ..explain._pipeline import read_run
+from ..runs._facts import ReplayedBatches
+from ..runs._reading import origin_of
+from ..runs.discovery import Sources
+from .batches import as_table, work_of
+from .environment import Tell
+from .past import past_run, readable_twice
+from .places import Moved
+
+
+def diagnose_with_replay(sources: Sources, moved: Moved, tell: Tell) -> Diagnosis:
+    with readable_twice(sources) as files:
+        run = read_run(files)._replace(origin=origin_of(sources))
+        if run.ranks:
+            tell(say('past.has_records'))
+            return diagnose(run)
+        return diagnose(run._replace(replayed=_replayed_batches(files, moved, tell)))
+
+
+def _replayed_batches(sources: Sources, moved: Moved, tell: Tell) -> ReplayedBatches:
+    """A replay that is in doubt would give figures that only look measured, so that is an error."""
+    with past_run(sources, moved, tell) as past:
+        replay = past.replay
+        replay.encode_all(tell)
+        batches = past.batches()
+        if not len(batches.step):
+            raise DoctorError(say('order.no_steps'))
+        if past.verdict.doubts:
+            raise DoctorError(say('past.in_doubt', doubts=' '.join(past.verdict.doubts)))
+        for remark in past.remarks():
+            tell(remark)
+        table = as_table(batches, work_of(batches, replay.train.rows, replay.layout), replay.layout)
+        return ReplayedBatches(table, replay.order.logging_steps, replay.schedule.group_size)

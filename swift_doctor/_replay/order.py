@@ -1,0 +1,133 @@
+"""Goes through the epochs as the trainer's loop does, and gives each micro-batch its step."""
+from __future__ import annotations
+
+import math
+import numpy as np
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, takewhile
+from typing import Any, NamedTuple
+
+from .._data_catalogue import say
+from ..errors import DoctorError
+from .batches import Batches
+from .samplers import AccelerateSampler, Lengths, Sampler, SwiftSampler, grouping_once
+from .schedule import Schedule
+from .table import RowTable
+
+MOST_ROWS_DEALT = 50_000_000  # over all steps and ranks. So many take several GB.
+
+
+class Items(NamedTuple):
+    """What the sampler deals out."""
+    lengths: Lengths
+    packs: list[list[int]] | None = None  # the rows of each item; None if each is one row
+    pack_lengths: list[int] | None = None
+
+
+class Stretch(NamedTuple):
+    """The part of an epoch that is trained on."""
+    epoch: int
+    skipped: int  # micro-batches before it
+    steps_before: int
+    steps: int
+
+
+def items_of(table: RowTable, packer: Any = None) -> Items:
+    """`packer` is the pipeline, if it packs."""
+    lengths = Lengths(len(table), lambda: table.listed_lengths)
+    if packer is None or not len(table):
+        return Items(lengths)
+    packed = packer._post_process_datasets([lengths])[0]
+    return Items(Lengths(len(packed), lambda: packed.packed_length), packed.packed_idx, packed.packed_length)
+
+
+class Order:
+
+    def __init__(self, schedule: Schedule, items: Items, has_own_loader: bool) -> None:
+        self.schedule, self.items = schedule, items
+        self._sampler_class = SwiftSampler if has_own_loader else AccelerateSampler
+        self.batches_an_epoch = len(self._sampler(0))
+        if not self.batches_an_epoch:
+            raise DoctorError(say('order.too_few_rows', rows=len(items.lengths), ranks=schedule.world_size))
+        self.total_steps = schedule.total_steps(self.batches_an_epoch)
+
+    @property
+    def logging_steps(self) -> int:
+        """The most steps between two logged lines."""
+        every = self.schedule.logging_steps
+        return max(1, math.ceil(every if every >= 1 else (every or 1) * self.total_steps))
+
+    @property
+    def last_step(self) -> int:
+        """Less than the total if `--max_epochs` ends the run first."""
+        an_epoch = self.schedule.steps_an_epoch(self.batches_an_epoch)
+        return min(self.total_steps, an_epoch * (self.schedule.max_epochs or self.total_steps) + self._repeated_steps)
+
+    @property
+    def starts_inside_epoch(self) -> bool:
+        return any(stretch.skipped for stretch in islice(self.stretches(), 1))
+
+    @property
+    def _repeated_steps(self) -> int:
+        """A resume that skips nothing starts its epoch again."""
+        schedule = self.schedule
+        return 0 if schedule.skips_on_resume else schedule.resumed_at % schedule.steps_an_epoch(self.batches_an_epoch)
+
+    def stretches(self) -> Iterator[Stretch]:
+        schedule = self.schedule
+        step, an_epoch = schedule.resumed_at, schedule.steps_an_epoch(self.batches_an_epoch)
+        first_epoch, done = divmod(step, an_epoch)
+        done *= schedule.skips_on_resume
+        for epoch in range(first_epoch, math.ceil(self.total_steps / an_epoch)):
+            steps = min(an_epoch - done, self.total_steps - step)
+            if steps > 0:
+                yield Stretch(epoch, done * schedule.accumulation, step, steps)
+            step, done = step + steps, 0
+            if epoch + 1 >= (schedule.max_epochs or math.inf):
+                return
+
+    def epoch_after(self, step: int, stretch: Stretch) -> float:
+        """As the run logs it."""
+        done = stretch.skipped + (step - stretch.steps_before) * self.schedule.accumulation
+        return stretch.epoch + min(1, done / self.batches_an_epoch)
+
+    def deal(self, last_step: int | None = None) -> Batches:
+        """From the first step of this attempt on."""
+        schedule = self.schedule
+        last_step = min(last_step or self.last_step, self.last_step)
+        rows_a_step = min(schedule.batch_size * schedule.accumulation * len(schedule.first_ranks),
+                          len(self.items.lengths))
+        if (last_step - schedule.resumed_at) * rows_a_step > MOST_ROWS_DEALT:
+            raise DoctorError(say('order.too_many_rows', most=MOST_ROWS_DEALT))
+        begun = takewhile(lambda stretch: stretch.steps_before < last_step, self.stretches())
+        stretches = [each._replace(steps=min(each.steps, last_step - each.steps_before)) for each in begun]
+        with grouping_once():
+            return Batches.joined([part for rank in schedule.first_ranks for part in self._of_rank(rank, stretches)])
+
+    def _sampler(self, rank: int) -> Sampler:
+        return self._sampler_class(self.schedule, self.items.lengths, rank)
+
+    def _of_rank(self, rank: int, stretches: Sequence[Stretch]) -> Iterator[Batches]:
+        sampler, accumulation = self._sampler(rank), self.schedule.accumulation
+        for stretch in stretches:
+            dealt = list(sampler.batches(stretch.epoch, stretch.skipped))[:stretch.steps * accumulation]
+            steps, micro = np.divmod(np.arange(len(dealt)), accumulation)
+            yield _as_batches(dealt, self.items, stretch.steps_before + steps + 1, rank, micro + 1, stretch.epoch)
+
+
+def deal_evaluation(schedule: Schedule, items: Items) -> Batches:
+    sampler_class = SwiftSampler if schedule.sequence_parallel > 1 else AccelerateSampler
+    parts = []
+    for rank in schedule.first_ranks if len(items.lengths) else ():
+        dealt = list(sampler_class(schedule, items.lengths, rank, for_evaluation=True).batches(0, 0))
+        parts.append(_as_batches(dealt, items, np.arange(1, len(dealt) + 1), rank, micro=1, epoch=0))
+    return Batches.joined(parts)
+
+
+def _as_batches(dealt: Sequence[Sequence[int]], items: Items, steps: np.ndarray, rank: int, micro: np.ndarray | int,
+                epoch: int) -> Batches:
+    if items.packs is not None:
+        dealt = [[row for item in batch for row in items.packs[item]] for batch in dealt]
+    places = (np.broadcast_to(column, len(dealt)).astype('i4') for column in (steps, rank, micro, epoch))
+    return Batches(
+        *places, sizes=np.fromiter(map(len, dealt), 'i4'), rows=np.fromiter(chain.from_iterable(dealt), 'i4'))

@@ -1,0 +1,152 @@
+"""Loads a run's datasets with ms-swift's own loader, so that each row keeps its place in its source.
+
+The place is one more column, the row's *origin*, which the loader carries through sampling, splitting and shuffling.
+"""
+from __future__ import annotations
+
+import copy
+import json
+import numpy as np
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+from .._data_catalogue import say
+from ..errors import DoctorError
+from ..text import one_line
+
+ORIGIN = 'swift_doctor_origin'
+_ROW_BITS = 40  # The bits above hold the number of the source. An origin of 0 is an unknown one.
+_REASON_CHARS = 200
+
+
+@dataclass
+class Source:
+    name: str  # an absolute path, or a hub's id
+    loaded: int = 0  # how many rows the loader has seen, dropped ones too
+
+
+class LoadFailure(DoctorError):
+
+    def __init__(self, source: str, reason: str) -> None:
+        super().__init__(say('origins.cannot_load', path=source, error=reason))
+        self.source = source
+
+
+class Part(NamedTuple):
+    """Some of the rows for training or for validation."""
+    dataset: Any
+    is_cached: bool  # made by `swift export --to_cached_dataset`
+
+
+@dataclass
+class Loaded:
+    train: list[Part] = field(default_factory=list)
+    validation: list[Part] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+    dropped: dict[int, str] = field(default_factory=dict)  # by origin: why the loader left the row out, if it says
+
+    def place(self, origin: int) -> tuple[Source, int] | None:
+        """With the row's number in that source, from 1."""
+        return (self.sources[origin >> _ROW_BITS], origin % (1 << _ROW_BITS)) if origin else None
+
+
+def load(pipeline: Any, scratch: Path) -> Loaded:
+    from swift.pipelines.utils import get_cached_dataset
+    args, loaded = pipeline.args, Loaded()
+    numbering = _Numbering(loaded.sources, scratch)
+    try:
+        with numbering.installed():
+            for parts, cached in zip((loaded.train, loaded.validation), get_cached_dataset(args)):
+                parts += [Part(dataset, is_cached=True) for dataset in cached]
+            if args.dataset or args.val_dataset:
+                for parts, dataset in zip((loaded.train, loaded.validation), pipeline._get_dataset()):
+                    parts += [] if dataset is None else [Part(dataset, is_cached=False)]
+    except Exception as error:
+        source = loaded.sources[-1].name if loaded.sources else ', '.join(args.dataset)
+        raise LoadFailure(source, one_line(str(error.__cause__ or error) or repr(error), 300)) from error
+    loaded.dropped = numbering.dropped()
+    return loaded
+
+
+class _Numbering:
+
+    def __init__(self, sources: list[Source], scratch: Path) -> None:
+        self._sources, self._scratch = sources, scratch
+        self._journal = scratch / 'dropped.jsonl'  # The loader's workers are other processes.
+        self._journal.touch()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        import swift.pipelines.utils as utils
+        from swift.dataset import DatasetLoader, RowPreprocessor
+        load, call, load_cached = DatasetLoader.load, RowPreprocessor.__call__, utils.load_from_disk
+        with ExitStack() as stack:
+            for owner, name, replacement in [
+                (DatasetLoader, 'load', lambda *args, **options: self._load(load, *args, **options)),
+                (RowPreprocessor, '__call__', lambda *args, **options: self._preprocess(call, *args, **options)),
+                (RowPreprocessor, 'standard_keys', [*RowPreprocessor.standard_keys, ORIGIN]),  # All others are removed.
+                (utils, 'load_from_disk', partial(self._load_cached, load_cached)),
+            ]:
+                stack.enter_context(patch.object(owner, name, replacement))
+            yield
+
+    def dropped(self) -> dict[int, str]:
+        with self._journal.open(encoding='utf-8') as file:
+            return dict(map(json.loads, file))
+
+    def _load(self, load: Any, loader: Any, syntax: Any, *args: Any, **options: Any) -> Any:
+        """For a local dataset, the loader's cache goes to the scratch folder."""
+        name, is_local = syntax.dataset, os.path.exists(syntax.dataset)
+        self._sources.append(Source(os.path.abspath(name) if is_local else name))
+        if os.path.isfile(os.path.join(name, 'dataset_infos.json')):  # The loader would rename that file.
+            syntax, links = copy.copy(syntax), self._scratch / str(len(self._sources)) / Path(name).absolute().name
+            syntax.dataset = str(shutil.copytree(os.path.abspath(name), links, copy_function=os.symlink))
+        with patch.dict(os.environ, {'MODELSCOPE_CACHE': str(self._scratch)} if is_local else {}):
+            return load(loader, syntax, *args, **options)
+
+    def _load_cached(self, load: Any, path: str) -> Any:
+        self._sources.append(Source(os.path.abspath(path)))
+        return self._numbered(load(path))
+
+    def _numbered(self, dataset: Any) -> Any:
+        source = self._sources[-1]  # A hub's dataset comes in several splits and subsets, which are counted on.
+        first = ((len(self._sources) - 1) << _ROW_BITS) + source.loaded + 1
+        source.loaded += len(dataset)
+        return dataset.add_column(ORIGIN, np.arange(first, first + len(dataset)))
+
+    def _preprocess(self, call: Any, preprocessor: Any, dataset: Any, **options: Any) -> Any:
+        if not self._sources:  # A plugin's own loader.
+            return call(preprocessor, dataset, **options)
+        numbered = copy.copy(preprocessor)
+        numbered.batched_preprocess = partial(_preprocess_batch, numbered, self._journal)
+        return call(numbered, dataset if ORIGIN in dataset.features else self._numbered(dataset), **options)
+
+
+def _preprocess_batch(preprocessor: Any, journal: Path, batch: Any, **options: Any) -> Any:
+    """A preprocessor may build its rows anew, so the origin is taken out before it and put back after it."""
+    reasons: dict[int, str] = {}
+
+    def preprocess(row: dict[str, Any]) -> list[dict[str, Any]]:
+        origin = row.pop(ORIGIN, 0)
+        reasons[origin] = ''
+        try:
+            result = preprocessor.preprocess(row)
+        except Exception as error:
+            reasons[origin] = one_line(repr(error), _REASON_CHARS)
+            raise
+        return [{**each, ORIGIN: origin} for each in ([result] if isinstance(result, dict) else result or [])]
+
+    watched = copy.copy(preprocessor)
+    watched.preprocess, watched.traceback_limit = preprocess, 0
+    kept = type(preprocessor).batched_preprocess(watched, batch, **options)
+    if lost := reasons.keys() - {0, *kept.get(ORIGIN, ())}:
+        with journal.open('ab', buffering=0) as file:  # One write, so that those of two workers do not mix.
+            file.write(''.join(json.dumps([origin, reasons[origin]]) + '\n' for origin in lost).encode())
+    return kept

@@ -1,0 +1,96 @@
+"""The replay of a run that has been: from its files to a result that is checked against them."""
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
+from .._data_catalogue import say
+from ..runs.discovery import Sources
+from ..runs.records import Rank
+from .batches import Batches
+from .environment import Tell, as_in_the_run
+from .logged import Logged, read_logged
+from .places import Moved, working_folder
+from .replay import Replay, replaying
+from .settings import Settings, settings_of_run
+from .verify import Verdict, verify_dataset, verify_order
+
+
+@dataclass
+class PastRun:
+    replay: Replay
+    logged: Logged
+    verdict: Verdict
+    may_have_skipped: bool  # A patched run's `token_acc` does not count the rows of its skip file.
+
+    def batches(self, last_step: int | None = None) -> Batches:
+        """At least up to that step. They are checked as far as the log goes, which adds to the verdict."""
+        logged_steps = [line.step for lines in self.logged.lines for line in lines[-1:]]
+        batches = self.replay.batches(last_step and max([last_step, *logged_steps]))
+        verify_order(self.replay, Logged() if self.may_have_skipped else self.logged, batches, self.verdict)
+        return batches
+
+    def remarks(self) -> list[str]:
+        remarks = [say('past.checked', what=', '.join(self.verdict.checked))] if self.verdict.checked else []
+        if self.replay.args.model_meta.is_multimodal and not self.replay.settings.variables:
+            remarks.append(say('past.variables'))
+        return remarks
+
+
+@contextmanager
+def past_run(sources: Sources, moved: Moved, tell: Tell, ranks: Sequence[Rank] = ()) -> Iterator[PastRun]:
+    """`ranks` are its records, if it has any."""
+    began = _began(sources)
+    logged, settings, folder = settings_and_folder(sources, ranks)
+    with as_in_the_run(folder, settings.variables), replaying(settings, moved, tell) as replay:
+        yield PastRun(replay, logged, verify_dataset(replay, logged, began, moved), may_have_skipped=bool(ranks))
+
+
+def settings_and_folder(sources: Sources, ranks: Sequence[Rank] = ()) -> tuple[Logged, Settings, str]:
+    """With the folder that the run was started in."""
+    logged = read_logged(sources.logs)
+    logged.variables.update(recorded_variables(ranks))
+    with as_in_the_run(None, logged.variables):  # Reading the console's arguments imports ms-swift.
+        settings = settings_of_run(sources.arguments(), logged)
+    recorded = ranks[0].start.get('cwd') if ranks else None
+    return logged, settings, str(recorded or working_folder(settings, sources.folders))
+
+
+def recorded_variables(ranks: Sequence[Rank]) -> dict[str, str | None]:
+    """With None for each that is set here and was not set in the run."""
+    recorded = ranks[0].last.get(Kind.VARIABLES, {}).get('variables') if ranks else None
+    if not isinstance(recorded, dict):
+        return {}
+    variables = {**dict.fromkeys(os.environ), **{name: str(value) for name, value in recorded.items()}}
+    return {name: value for name, value in variables.items() if MEDIA_VARIABLE.fullmatch(name)}
+
+
+def _began(sources: Sources) -> float | None:
+    """ms-swift writes `args.json` when the datasets are ready. Of a console log, only its last write is known."""
+    saved = [folder / 'args.json' for folder in sources.folders]
+    return min((path.stat().st_mtime for path in [*saved, *sources.logs] if path.is_file()), default=None)
+
+
+@contextmanager
+def readable_twice(sources: Sources) -> Iterator[Sources]:
+    """Standard input and pipes are copied to files, because the replay and the diagnosis each read the logs."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield replace(sources, logs=list(_as_files(sources.logs, Path(folder))))
+
+
+def _as_files(logs: Sequence[Path], folder: Path) -> Iterator[Path]:
+    for number, path in enumerate(logs):
+        if str(path) != '-' and path.is_file():
+            yield path
+            continue
+        with (folder / str(number)).open('wb') as copy:
+            with open(sys.stdin.fileno() if str(path) == '-' else path, 'rb', closefd=str(path) != '-') as stream:
+                shutil.copyfileobj(stream, copy)
+        yield folder / str(number)

@@ -1,0 +1,107 @@
+"""Finds a run's model and datasets on this machine."""
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._data_catalogue import say
+from ..errors import DoctorError
+from .settings import Settings
+
+DATASET_ARGUMENTS = ('dataset', 'val_dataset', 'cached_dataset', 'cached_val_dataset')
+_LOOKS_LOCAL = re.compile(r'^[/.~]|\.(jsonl?|csv|txt|parquet|arrow)$')
+
+
+class Moved(NamedTuple):
+    """What the user gave with --dataset and --model, as absolute paths."""
+    datasets: tuple[str, ...] = ()
+    model: str | None = None
+
+    @classmethod
+    def of(cls, datasets: Sequence[str] | None, model: str | None) -> Moved:
+        for path in [*(datasets or []), *filter(None, [model])]:
+            if not os.path.exists(path):
+                raise DoctorError(say('places.missing', path=path))
+        return cls(tuple(map(os.path.abspath, datasets or [])), model and os.path.abspath(model))
+
+
+def split_entry(entry: str) -> tuple[str, str]:
+    """An entry of --dataset, as a path or a hub's id, and what follows it: `:subset`, `#N` or both."""
+    for suffix in ('', *re.findall(r'#\d+$', entry), *re.findall(r':[^:]*$', entry)):
+        if os.path.exists(entry.removesuffix(suffix)):
+            return entry.removesuffix(suffix), suffix
+    suffix = ''.join(re.findall(r'#\d+$', entry))
+    return entry.removesuffix(suffix), suffix
+
+
+def is_missing(name: str) -> bool:
+    return bool(_LOOKS_LOCAL.search(name)) and not os.path.exists(name)
+
+
+def working_folder(settings: Settings, run_folders: Sequence[Path]) -> str:
+    """Where the run's relative paths start. A stock run does not save it, but its output usually lies below it."""
+    names = [re.sub(r'#\d+$', '', entry) for entry in settings.paths(*DATASET_ARGUMENTS)]
+    relative = [name for name in names if _LOOKS_LOCAL.search(name) and not os.path.isabs(name)]
+    model, model_dir = os.path.normpath(str(settings.values.get('model'))), str(settings.values.get('model_dir'))
+    beside_model = [] if os.path.isabs(model) or not model_dir.endswith(os.sep + model) else [model_dir[:-len(model)]]
+    outputs = [Path(str(settings.values.get('output_dir'))), *run_folders] if relative else []
+    above_output = [str(parent) for output in outputs for parent in output.absolute().parents]
+    for folder in [*(beside_model if relative else []), *above_output]:
+        if all(os.path.exists(os.path.join(folder, name)) for name in relative):
+            return folder
+    return os.getcwd()
+
+
+def relocated(settings: Settings, moved: Moved) -> Settings:
+    """With the model and each dataset where they are now. The order of the datasets and each `#N` stay."""
+    entries = {name: list(map(split_entry, settings.paths(name))) for name in DATASET_ARGUMENTS}
+    names = list(dict.fromkeys(name for each in entries.values() for name, _ in each))
+    now = dict(_matched(names, moved.datasets))
+    cached = {name for argument in DATASET_ARGUMENTS[2:] for name, _ in entries[argument]}
+    lost = [name for name in names if name not in now and (is_missing(name) or name in cached - _existing(names))]
+    if lost:
+        paths = ', '.join(lost)
+        raise DoctorError(say('places.dataset_moved', path=paths) if settings.is_final else say('places.missing', path=paths))
+    values = {key: [now.get(name, name) + suffix for name, suffix in each] for key, each in entries.items()}
+    model = moved.model or (model_of(settings.values) if settings.is_final else settings.values['model'])
+    return replace(settings, values={**settings.values, **values, 'model': model})
+
+
+def _existing(names: Sequence[str]) -> set[str]:
+    return set(filter(os.path.exists, names))
+
+
+def _matched(names: Sequence[str], given: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """By file name where that is clear. The others take the places of those that are gone, or of all, in order."""
+    open_names, open_paths = list(names), list(given)
+    for path in given:
+        namesakes = [name for name in names if Path(name).name == Path(path).name]
+        if len(namesakes) == 1 and namesakes[0] in open_names:
+            yield namesakes[0], path
+            open_names.remove(namesakes[0])
+            open_paths.remove(path)
+    gone = [name for name in open_names if name not in _existing(open_names)]
+    places = next((each for each in (list(filter(is_missing, gone)), gone, open_names) if len(each) == len(open_paths)),
+                  None)
+    if open_paths and places is None:
+        raise DoctorError(say('places.ambiguous', paths=', '.join(open_paths), names=', '.join(names)))
+    yield from zip(places or [], open_paths)
+
+
+def model_of(saved: Mapping[str, Any]) -> str:
+    model, folder = str(saved.get('model')), str(saved.get('model_dir'))
+    for candidate in (model, folder):
+        if os.path.isdir(candidate):
+            return candidate
+    if model.startswith(('/', '.', '~')) or model.count('/') != 1 or folder.endswith(model) and not _in_cache(folder):
+        raise DoctorError(say('places.model_moved', path=model))
+    return model  # A hub's id, of which ms-swift fetches no weights.
+
+
+def _in_cache(folder: str) -> bool:
+    """ModelScope's cache has a model under its id, which makes the id look like a relative path."""
+    return 'modelscope' in folder.lower()

@@ -1,0 +1,89 @@
+"""The arguments of a run, and what else decides its order."""
+from __future__ import annotations
+
+import ast
+import dataclasses
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._data_catalogue import say
+from ..errors import DoctorError
+from .logged import Logged
+
+MOST_RANKS = 100_000  # Far above any real run. More is a damaged file, and would take hours to deal out.
+
+
+@dataclass(frozen=True)
+class Settings:
+    values: Mapping[str, Any]  # by the name of ms-swift's argument
+    command: str  # sft | pt | rlhf
+    world_size: int
+    is_final: bool  # ms-swift has filled in its defaults, as it has in `args.json`.
+    variables: Mapping[str, str | None] = field(default_factory=dict)  # of the environment; None: it was not set
+
+    def __post_init__(self) -> None:
+        if type(self.world_size) is not int or not 1 <= self.world_size <= MOST_RANKS:
+            raise DoctorError(say('settings.bad_value', name='world_size', value=repr(self.world_size)[:40]))
+
+    def paths(self, *names: str) -> list[str]:
+        """The entries of those arguments, each of which is a list of paths or ids."""
+        found = []
+        for name in names:
+            value = self.values.get(name) or []
+            if not isinstance(value, (str, list)):
+                raise DoctorError(say('settings.bad_value', name=name, value=repr(value)[:40]))
+            found += [value] if isinstance(value, str) else list(map(str, value))
+        return found
+
+
+def settings_of_run(saved: Mapping[str, Any], logged: Logged) -> Settings:
+    """`saved` is `args.json`. It comes first, because the console does not show where a text starts and ends."""
+    if not saved and not logged.arguments:
+        raise DoctorError(say('settings.none'))
+    names = saved or logged.arguments
+    if 'micro_batch_size' in names:
+        raise DoctorError(say('unsupported.megatron'))
+    if 'train_type' in names and 'tuner_type' not in names:
+        raise DoctorError(say('unsupported.old_release'))
+    command = 'rlhf' if 'rlhf_type' in names else 'sft'
+    world_size = saved.get('global_world_size', logged.world_size)
+    if world_size is None:
+        raise DoctorError(say('settings.no_world_size'))
+    values = saved or {**_typed(logged.arguments, command), 'swift_version': logged.version}
+    return Settings(values, command, world_size, is_final=True, variables=logged.variables)
+
+
+def arguments_class(command: str) -> Any:
+    import swift.arguments
+    return getattr(swift.arguments, {
+        'sft': 'SftArguments',
+        'pt': 'PretrainArguments',
+        'rlhf': 'RLHFArguments'
+    }[command])
+
+
+def _typed(printed: Mapping[str, str], command: str) -> dict[str, Any]:
+    """The console has each value as `print` shows it, so the declared type must tell the text `1` from the number."""
+    declared = {each.name: str(each.type) for each in dataclasses.fields(arguments_class(command))}
+    texts = (str(str), 'typing.Optional[str]', 'str | None')
+    values: dict[str, Any] = {}
+    for name, text in printed.items():
+        values[name] = None if text == 'None' else text
+        if declared.get(name) not in texts or name in ('rope_scaling', 'fsdp'):  # These two are replaced by others.
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+                values[name] = ast.literal_eval(text)
+    values['torch_dtype'] = values.get('torch_dtype') and str(values['torch_dtype']).removeprefix('torch.')
+    values.pop('hub_token', None)  # It is masked.
+    return values
+
+
+def as_words(values: Mapping[str, Any]) -> list[str]:
+    """As on a command line."""
+    words = []
+    for name, value in values.items():
+        items = value if isinstance(value, list) else [value]
+        words += [f'--{name}', *(json.dumps(item) if isinstance(item, dict) else str(item) for item in items)]
+    return words

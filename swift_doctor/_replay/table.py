@@ -1,0 +1,142 @@
+"""The rows that the trainer is given, in its order, with what is known of each."""
+from __future__ import annotations
+
+import numpy as np
+import os
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from swift_patch.diagnostics._row_ids import Row
+from .._data_catalogue import say
+from .measure import MEASURE, NOT_COUNTED, Measure, Measurer
+from .origins import ORIGIN, Part
+
+_ROWS_WORTH_WORKERS = 100  # Fewer are encoded in this process, without a progress bar.
+_TEXT_ROWS_AT_ONCE, _MEDIA_ROWS_AT_ONCE = 1000, 20  # The bar moves when so many are done.
+_TIMED_ROWS = 20
+_MOST_REASONS = 1000  # A wrong folder of images makes every row unreadable, for one reason.
+_FILE_NUMBERS = count()
+
+
+class RowTable:
+    """A dataset that is not lazy drops the rows that it cannot encode, so all are encoded to know the others' places.
+
+    A lazy or a cached one keeps them, and its rows are encoded when they are asked for.
+    """
+
+    def __init__(self, pipeline: Any, parts: Sequence[Part], is_lazy: bool, scratch: Path) -> None:
+        self._args, self._scratch = pipeline.args, scratch
+        self._measurer, self._is_lazy = Measurer(pipeline.template), is_lazy
+        self._workers = min(self._args.dataset_num_proc or 1, os.cpu_count() or 1)
+        self._datasets = [part.dataset for part in parts]
+        self._cached = [part.dataset for part in parts if part.is_cached]
+        self._reasons: dict[int, str] = {}  # by origin, of rows that cannot be read
+        tables = [self._table_of(part) for part in parts] or [np.zeros(0, MEASURE)]
+        kept = [(table['first'] > 0) | (table['is_encoded'] == 0) for table in tables]
+        self.rows = np.concatenate([table[keep] for table, keep in zip(tables, kept)])  # of `MEASURE`
+        self.dropped = np.concatenate([table[~keep] for table, keep in zip(tables, kept)])
+        self._part_ends = np.cumsum([keep.sum() for keep in kept])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.rows['is_encoded'].all())
+
+    @cached_property
+    def listed_lengths(self) -> list[list[int]]:
+        """What ms-swift packs and groups by. A cached dataset has its own, from the day that it was made."""
+        stored = [
+            each if isinstance(each, list) else [each] for part in self._cached
+            for each in _column(part, 'lengths').to_pylist()
+        ]
+        measured = self.rows[['first', 'second']][len(stored):].tolist()
+        return stored + [[first, second] if second else [first] for first, second in measured]
+
+    def encode(self, positions: np.ndarray) -> None:
+        """Fills in those rows."""
+        positions = np.unique(positions)
+        positions = positions[self.rows['is_encoded'][positions] == 0]
+        parts = np.searchsorted(self._part_ends, positions, side='right')
+        for part in np.unique(parts):
+            own = positions[parts == part]
+            indices = self.rows['at'][own]
+            measured = self._measure(self._datasets[part].select(indices))
+            self.rows[own] = measured[measured['piece'] == 0]
+            self.rows['at'][own] = indices
+
+    def seconds_to_encode(self) -> float:
+        """All rows that are left, judged by a few."""
+        first, *others = np.linspace(0, len(self) - 1, _TIMED_ROWS + 1).astype(int)
+        self.encode(np.array([first]))  # It also imports the decoders.
+        before, start = self.rows['is_encoded'].sum(), time.perf_counter()
+        self.encode(np.array(others))
+        done = self.rows['is_encoded'].sum()
+        return float((time.perf_counter() - start) / max(1, done - before) * (len(self) - done) / self._workers)
+
+    def read(self, position: int) -> dict[str, Any]:
+        """The row as ms-swift's loader gives it."""
+        dataset = self._datasets[int(np.searchsorted(self._part_ends, position, side='right'))]
+        return {name: value for name, value in dataset[int(self.rows['at'][position])].items() if name != ORIGIN}
+
+    def encoded(self, position: int) -> Row:
+        return self._measurer.encode(self.read(position))[self.rows['piece'][position]]
+
+    def why_refused(self, row: np.void) -> str:
+        if row['too_long']:
+            return say('table.too_long', length=row['too_long'], limit=self._args.max_length)
+        return self._reasons.get(int(row['origin'])) or say('table.unreadable')
+
+    def _table_of(self, part: Part) -> np.ndarray:
+        if not (self._is_lazy or part.is_cached):
+            return self._measure(part.dataset)
+        table = np.zeros(len(part.dataset), MEASURE)
+        table['at'], table['labelled'] = np.arange(len(table)), NOT_COUNTED
+        if ORIGIN in part.dataset.features:
+            table['origin'] = _column(part.dataset, ORIGIN).fill_null(0)
+        return table
+
+    def _measure(self, dataset: Any) -> np.ndarray:
+        table = self._columns(dataset) if len(dataset) else dict.fromkeys([*Measure._fields, 'reason'], [])
+        rows = np.zeros(len(table['at']), MEASURE)
+        for name in Measure._fields:
+            rows[name] = table[name]
+        unreadable = np.flatnonzero((rows['first'] == 0) & (rows['too_long'] == 0))
+        for at in unreadable[:max(0, _MOST_REASONS - len(self._reasons))].tolist():
+            self._reasons[int(rows['origin'][at])] = str(table['reason'][at])
+        return rows
+
+    def _columns(self, dataset: Any) -> dict[str, Any]:
+        import datasets
+        if len(dataset) < _ROWS_WORTH_WORKERS:
+            return self._measurer(dataset[:], list(range(len(dataset))))
+        name = f'rows{next(_FILE_NUMBERS)}'
+        types = {**dict.fromkeys(Measure._fields, 'int64'), 'reason': 'string'}
+        datasets.enable_progress_bars()
+        measured = dataset.map(
+            self._measurer,
+            batched=True,
+            batch_size=_MEDIA_ROWS_AT_ONCE if self._args.model_meta.is_multimodal else _TEXT_ROWS_AT_ONCE,
+            with_indices=True,
+            remove_columns=dataset.column_names,
+            features=datasets.Features({
+                name: datasets.Value(kind)
+                for name, kind in types.items()
+            }),
+            num_proc=self._workers if self._workers > 1 else None,
+            new_fingerprint=name,  # Else the whole tokenizer would be hashed for it.
+            cache_file_name=str(self._scratch / f'{name}.arrow'),
+            desc=say('table.bar'))
+        return {name: _column(measured, name) for name in types}
+
+
+def _column(dataset: Any, name: str) -> Any:
+    """An Arrow array, in the order of the dataset."""
+    if dataset._indices is None:
+        return dataset.data.column(name)
+    return dataset.data.column(name).take(dataset._indices.column(0))
