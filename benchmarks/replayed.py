@@ -40,16 +40,23 @@ def recorded(folder: Path) -> list[list[Any]]:
 
 
 def _batches(path: Path) -> Iterator[list[Any]]:
-    records = list(map(json.loads, path.read_bytes().splitlines()))
+    records = list(map(json.loads, filter(None, path.read_bytes().splitlines())))
     start = max(at for at, record in enumerate(records) if record['kind'] == 'start')
     for record in (record for record in records[start:] if record['kind'] == 'batch'):
         record.update(rank=records[start]['rank'], padded=record['shape'][0] * record['shape'][1])
         yield [record[name] for name in _FIELDS]
 
 
+def main() -> None:
+    """Takes run folders, and prints how many micro-batches they have."""
+    count = 0
+    for run in map(Path, sys.argv[1:]):
+        result, truth = replayed(run, run.with_suffix('.log')), recorded(run)
+        if result['batches'] != truth or result['doubts']:
+            raise SystemExit(f'The replay differs from the records of {run}. {" ".join(result["doubts"])}')
+        count += len(truth)
+    print(count)
+
+
 if __name__ == '__main__':
-    run = Path(sys.argv[1])
-    result, truth = replayed(run), recorded(run)
-    if result['batches'] != truth or result['doubts']:
-        raise SystemExit(f'The replay differs from the records of {run}. {" ".join(result["doubts"])}')
-    print(len(truth))
+    main()

@@ -22,7 +22,7 @@ _TROUBLE = re.compile('mask stays|training goes on|out of reach')
 
 
 def check_installed(folder: Path) -> list[Any]:
-    """Stock against patched with a simulated cuDNN failure; then `rows`, and a run that skips one of them."""
+    """Stock against patched with a simulated cuDNN failure; then `rows`, a run that skips one of them, and replays."""
     copies = {'stock': stock_copy(folder / 'stock'), 'patched': patched_copy(folder / 'patched')}
     flags = dict(CPU_FLAGS, model=make_model(folder / 'model'), dataset=make_dataset(folder / 'a.jsonl', 64, 10, 200))
     flags.update(max_steps=6, per_device_train_batch_size=2, gradient_accumulation_steps=2, learning_rate=1e-3)
@@ -48,7 +48,15 @@ def check_installed(folder: Path) -> list[Any]:
     fallbacks = sum(line['step_sdpa_fallbacks'] for line in patched)
     if gap > 1e-4 or fallbacks != 1 or shorter != [3]:
         raise SystemExit(f'Wrong result: difference {gap}, {fallbacks} fallbacks, rows skipped at steps {shorter}')
-    return [version('ms-swift'), version('transformers'), f'{gap:.0e}', fallbacks, 'yes']
+    # A resume inside the second epoch, where releases differ.
+    order = dict(max_steps=-1, num_train_epochs=3, per_device_train_batch_size=4, max_length=200, eval_steps=1000)
+    order.update(split_dataset_ratio=0.1, save_strategy='steps', save_steps=8)
+    train('patched', 'd', group_by_length=True, **order)
+    train('patched', 'e', group_by_length=True, resume_from_checkpoint=folder / 'd/checkpoint-8', **order)
+    train('patched', 'f', lazy_tokenize=True, dataloader_num_workers=2, **order)
+    replay = [sys.executable, '-m', 'benchmarks.replayed', *(str(folder / name) for name in 'def')]
+    replayed = subprocess.run(replay, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1]
+    return [version('ms-swift'), version('transformers'), f'{gap:.0e}', fallbacks, 'yes', f'{replayed} of {replayed}']
 
 
 def check_stack(ms_swift: str, transformers: str) -> list[Any]:
@@ -66,6 +74,5 @@ if __name__ == '__main__':
     if sys.argv[1:]:
         print(json.dumps(check_installed(Path(sys.argv[1]))))
     else:
-        print_table(
-            ['ms-swift', 'transformers', 'Loss and gradient norm against stock', 'Fallbacks', 'Rows and skipping'],
-            [check_stack(*stack) for stack in STACKS])
+        columns = ['Loss and gradient norm against stock', 'Fallbacks', 'Rows and skipping', 'Micro-batches replayed']
+        print_table(['ms-swift', 'transformers', *columns], [check_stack(*stack) for stack in STACKS])

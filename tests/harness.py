@@ -135,7 +135,8 @@ def _doctor_main(argv, prefix, env, cwd, encoding):
     os.chdir(cwd or '.')
     _redirect(f'{prefix}.out', [1])
     _redirect(f'{prefix}.err', [2])
-    sys.stdout.reconfigure(encoding=encoding)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding=encoding)
     sys.exit(main(argv))
 
 

@@ -71,7 +71,9 @@ def test_it_foretells_a_run_and_what_other_settings_gain(check, train, model, da
     (tmp_path / 'sft.yaml').write_text(yaml.safe_dump(config))
     before = sorted(run.folder.rglob('*'))
     for source in (tmp_path / 'sft.yaml', run.folder):
-        assert {**json.loads(forked_doctor(tmp_path, 'check', source, '--json').stdout), 'said': foretold['said']} == foretold
+        assert {
+            **json.loads(forked_doctor(tmp_path, 'check', source, '--json').stdout), 'said': foretold['said']
+        } == foretold
     assert sorted(run.folder.rglob('*')) == before
 
 
@@ -108,7 +110,8 @@ def test_bad_rows_of_each_kind_fit_on_one_screen(check, model, tmp_path):
     common = [('unreadable', 5, 'dropped'), ('unreadable', 9, 'dropped'), ('bad_token', 3, 'kept')]
     long = [7, *range(101, 301)]
     assert problems() == common + [('too_long', line, 'dropped') for line in long]
-    assert problems(truncation_strategy='right') == [*common, ('no_labels', 7, 'kept')] + [('too_long', line, 'cut') for line in long]
+    assert problems(truncation_strategy='right') == [*common, ('no_labels', 7, 'kept')] + [('too_long', line, 'cut')
+                                                                                           for line in long]
     assert problems(lazy_tokenize=True) == common + [('too_long', line, 'replaced') for line in long]
     text = check(as_json=False, truncation_strategy='right', **flags)
     assert len(text.splitlines()) <= 24 and '201 too long (ms-swift cuts them)' in text and f'{data}:4: ' in text
@@ -126,10 +129,12 @@ def test_a_lazy_dataset_shows_its_time_and_gives_a_sample(check, vision, tmp_pat
     rows = [tiny_llava.with_image(make_row(line, line % 90 + 1), tmp_path, line % 7) for line in range(1, 1101)]
     rows[499]['images'] = [str(tmp_path / 'gone.png')]
     (plugin := tmp_path / 'plugin.py').write_text(data_plants.COUNT_ENCODINGS)
-    flags = dict(dataset=write_jsonl(tmp_path / 'a.jsonl', rows), num_train_epochs=1, per_device_train_batch_size=4, **vision)
+    flags = dict(
+        dataset=write_jsonl(tmp_path / 'a.jsonl', rows), num_train_epochs=1, per_device_train_batch_size=4, **vision)
     whole = check(**flags)
     assert re.search('will take about .* --sample 1000', whole['said']) and whole['sample'] is None
-    assert [(each['kind'], each['line'], each['outcome']) for each in whole['problems']] == [('unreadable', 500, 'replaced')]
+    assert [(each['kind'], each['line'], each['outcome'])
+            for each in whole['problems']] == [('unreadable', 500, 'replaced')]
     part = check('--sample', 200, external_plugins=plugin, **flags)
     assert part['sample'] == {'rows': 200, 'steps': 50} and len((tmp_path / 'plugin.py.count').read_text()) == 200
     assert part['steps'] == whole['steps'] and part['tokens'] == pytest.approx(whole['tokens'], rel=0.1)
@@ -185,13 +190,21 @@ def test_a_run_folder_is_rehearsed_until_the_optimizer_has_stepped(train, vision
 
 
 def test_the_forms_of_a_command(tmp_path):
-    (config := tmp_path / 'a.json').write_text(json.dumps({'dataset': ['a', 'b'], 'rlhf_type': 'dpo', 'columns': {'q': 'query'}}))
+    (config := tmp_path / 'a.json').write_text(
+        json.dumps({
+            'dataset': ['a', 'b'],
+            'rlhf_type': 'dpo',
+            'columns': {
+                'q': 'query'
+            }
+        }))
     words = ('--dataset', 'a', 'b', '--rlhf_type', 'dpo', '--columns', '{"q": "query"}', '--seed', '1')
     assert parse_command(['A=b=c', str(config), '--seed', '1']) == ('rlhf', words, {'A': 'b=c'})
     assert parse_command(['A=1 \\\n /bin/swift pt --system "a b"']) == ('pt', ('--system', 'a b'), {'A': '1'})
     assert parse_command(['swift', 'rlhf', '--config', str(config)]).words == words[:-2]
     config.write_text('[1]')
-    for bad, message in [(['torchrun', 'sft.py'], '--ranks'), (['swift sft "'], 'quotation'), ([str(config)], 'not a config')]:
+    for bad, message in [(['torchrun', 'sft.py'], '--ranks'), (['swift sft "'], 'quotation'),
+                         ([str(config)], 'not a config')]:
         with pytest.raises(DoctorError, match=message):
             parse_command(bad)
 
@@ -209,12 +222,16 @@ def test_a_wrong_command_gets_its_cause(tmp_path, words, message):
 
 
 def test_the_catalogue_has_each_sentence_with_its_placeholders_and_no_other():
-    sources = [path for path in (REPO / 'swift_doctor').rglob('*.py') if '_data_catalogue' in str(path) + path.read_text()]
+    sources = [
+        path for path in (REPO / 'swift_doctor').rglob('*.py') if '_data_catalogue' in str(path) + path.read_text()
+    ]
     calls = [node for path in sources for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
-    uses = [(call.args[0].value, {keyword.arg for keyword in call.keywords}) for call in calls
+    uses = [(call.args[0].value, {keyword.arg
+                                  for keyword in call.keywords}) for call in calls
             if getattr(call.func, 'id', '') == 'say' and isinstance(call.args[0], ast.Constant)]
     families = dict(kind=report.PROBLEM_KINDS, weight=plan.WEIGHTS, outcome=report.OUTCOMES)
     uses += [(f'{family}.{name}', set()) for family, names in families.items() for name in names]
     assert {code for code, _ in uses} == set(_data_catalogue.ENGLISH)
     for code, figures in uses:
-        assert {name for _, name, _, _ in string.Formatter().parse(_data_catalogue.ENGLISH[code]) if name} == figures, code
+        assert {name
+                for _, name, _, _ in string.Formatter().parse(_data_catalogue.ENGLISH[code]) if name} == figures, code

@@ -117,7 +117,8 @@ def test_the_arguments_of_a_cluster_replay_without_its_hardware(train, tmp_path)
     (tmp_path / 'run/args.json').write_text(json.dumps(saved))
     shutil.copy(run.folder / 'logging.jsonl', tmp_path / 'run')
     result = forked_call(tmp_path, replayed, tmp_path / 'run')
-    expected = [[rank, step, [each]] for _, step, _, hashes, *_ in recorded(run.folder) for rank, each in enumerate(hashes)]
+    expected = [[rank, step, [each]] for _, step, _, hashes, *_ in recorded(run.folder)
+                for rank, each in enumerate(hashes)]
     assert [[rank, step, hashes] for rank, step, _, hashes, *_ in result['batches']] == sorted(expected)
     assert not result['doubts'] and 'labelled tokens' in result['checked'][-1]
     assert not (tmp_path / 'never').exists()

@@ -8,7 +8,7 @@ import shutil
 from swift_doctor._replay.logged import read_logged
 from swift_doctor.demo.workload import make_dataset, make_row, write_jsonl
 from . import data_plants, plants, tiny_llava
-from .harness import doctor, forked_doctor, read_jsonl
+from .harness import doctor, forked_doctor
 from .test_rows import trained_on
 
 
@@ -32,14 +32,16 @@ def test_from_a_stock_crash_to_a_resumed_run(train, tmp_path):
     flags = dict(ranks=2, max_steps=8, save_strategy='steps', save_steps=4)
     crashed = train(stock=True, plants=[plants.watch_rows(), plants.fault(action='raise', at=6, rank=1)], **flags)
     fatal = trained_on(crashed, 6, rank=1)
-    found, said = rows(tmp_path, crashed.folder, crashed.log_path, '--skip-file', tmp_path / 'skip.json', '--longest', 1)
+    found, said = rows(tmp_path, crashed.folder, crashed.log_path, '--skip-file', tmp_path / 'skip.json', '--longest',
+                       1)
     assert lines(found) == fatal and 'swift-doctor apply' in said and 'added 1 row(s)' in said
     assert {(row['step'], row['rank'], row['source'], row['certain'], row['step_is_exact'])
             for row in found} == {(6, 1, 'replay', True, True)}
     piped = doctor('rows', '-', '--json', input=crashed.console)
     assert json.loads(piped.stdout) == found
 
-    resume = dict(resume_from_checkpoint=crashed.folder / 'checkpoint-4', env=dict(SWIFT_SKIP_ROWS=tmp_path / 'skip.json'))
+    resume = dict(
+        resume_from_checkpoint=crashed.folder / 'checkpoint-4', env=dict(SWIFT_SKIP_ROWS=tmp_path / 'skip.json'))
     resumed = train(plants=[plants.watch_rows(), plants.poison(text=f'row {found[0]["line"]:06}')], **resume, **flags)
     assert trained_on(resumed.ok(), 6, rank=1) == [found[1]['line']]
 
@@ -50,12 +52,19 @@ def test_a_killed_run_gives_the_range_that_logging_steps_leaves(train, tmp_path)
     killed = train(plants=[plants.fault(action='kill', at=8)], **flags)
     found, said = rows(tmp_path, killed.folder)
     assert 'one of steps 6 to 10' in said and not any(row['step_is_exact'] for row in found)
-    assert {step: lines(row for row in found if row['step'] == step)
-            for step in {row['step'] for row in found}} == {step: trained_on(whole, step) for step in range(6, 11)}
+    assert {
+        step: lines(row for row in found if row['step'] == step)
+        for step in {row['step']
+                     for row in found}
+    } == {
+        step: trained_on(whole, step)
+        for step in range(6, 11)
+    }
     longest = [row['length'] for row in found[::2]]
     assert longest == sorted(longest, reverse=True)
     assert 'One of steps 6 to 10' in forked_doctor(tmp_path, 'rows', killed.folder).stdout
-    for arguments, message in [([], 'no failure'), (['--step', 21], 'Steps 1 to 20'), (['--step', 1, '--rank', 1], 'no rank 1')]:
+    for arguments, message in [([], 'no failure'), (['--step', 21], 'Steps 1 to 20'),
+                               (['--step', 1, '--rank', 1], 'no rank 1')]:
         assert message in refusal(tmp_path, 'rows', whole.folder, *arguments).stderr
 
 
@@ -63,12 +72,13 @@ def test_a_killed_run_gives_the_range_that_logging_steps_leaves(train, tmp_path)
 def test_a_crash_in_evaluation_lists_validation_rows(train, tmp_path, stock):
     flags = dict(split_dataset_ratio=0.1, eval_strategy='steps', eval_steps=2)
     run = train(stock=stock, plants=[plants.fault(action='raise', where='eval')], **flags)
-    split = sorted(int(row['messages'][0]['content'][4:]) for row in read_jsonl(run.folder / 'val_dataset.jsonl'))
+    split = sorted(map(int, re.findall(r'row (\d{6})', (run.folder / 'val_dataset.jsonl').read_text())))
     found, _ = rows(tmp_path, run.folder, '--full')
     assert lines(found) == split and {(row['split'], row['step']) for row in found} == {('validation', 2)}
     assert all(row['full']['messages'][0]['content'] == f'row {row["line"]:06}' for row in found)
     if stock:
-        run.log_path.write_text(run.console.replace('Traceback', '\rVal:  67%|######| 6/9 [00:01<00:00,  9.1it/s]\nTraceback'))
+        run.log_path.write_text(
+            run.console.replace('Traceback', '\rVal:  67%|######| 6/9 [00:01<00:00,  9.1it/s]\nTraceback'))
         assert sorted(row['micro_batch'] for row in rows(tmp_path, run.log_path)[0]) == [7, 8, 9]
     else:
         assert 'only rows for training' in refusal(tmp_path, 'rows', run.folder, '--skip-file', tmp_path / 's').stderr
@@ -79,7 +89,9 @@ def test_changed_and_moved_files_give_no_certain_row(train, model, tmp_path):
     shutil.copytree(model, project / 'model')
     data = make_dataset(project / 'rows.jsonl', 60, 10, 200)
     flags = dict(dataset='rows.jsonl#50', model='model', max_steps=12, learning_rate=1e-2)
-    run = train(stock=True, folder=project / 'out', plants=[plants.watch_rows(), data_plants.start_in(folder=project)], **flags)
+    run = train(
+        stock=True, folder=project / 'out', plants=[plants.watch_rows(),
+                                                    data_plants.start_in(folder=project)], **flags)
     question, original, truth = ['rows', run.ok().folder, '--step', 9], data.read_text(), trained_on(run, 9)
     found, said = rows(tmp_path, *question[1:])
     assert lines(found) == truth and 'labelled tokens' in said
@@ -132,7 +144,8 @@ def test_a_row_that_never_left_the_loader_of_a_patched_run(train, tmp_path):
     data = write_jsonl(tmp_path / 'a.jsonl', (make_row(line, 900 if line == 6 else 20) for line in range(1, 21)))
     flags = dict(dataset_shuffle=False, train_dataloader_shuffle=False, lazy_tokenize=True, strict=True, max_length=200)
     found, _ = rows(tmp_path, train(dataset=data, **flags).folder)
-    assert [(row['step'], row['line']) for row in found] == [(3, 5), (3, 6)] and 'max_length is 200' in found[1]['error']
+    assert [(row['step'], row['line']) for row in found] == [(3, 5),
+                                                             (3, 6)] and 'max_length is 200' in found[1]['error']
 
 
 @pytest.mark.parametrize('changes, message', [
@@ -162,7 +175,8 @@ def test_the_arguments_in_a_console_log(tmp_path, prefix):
     text = ''.join(prefix + line for line in (attempt.format(4) + attempt.format(8)).splitlines(True))
     (tmp_path / 'a.log').write_text(text, encoding='gbk', newline='\r\n')
     logged = read_logged([tmp_path / 'a.log'])
-    assert logged.arguments == dict(_n_gpu='-1', dataset="['a,b.jsonl']", seed='8', system='你好,\nmax_steps=3\n', template='x')
+    assert logged.arguments == dict(
+        _n_gpu='-1', dataset="['a,b.jsonl']", seed='8', system='你好,\nmax_steps=3\n', template='x')
     assert (logged.world_size, logged.variables) == (8, {'MAX_PIXELS': '1008'})
 
 
@@ -176,12 +190,15 @@ def test_a_replay_shows_that_data_order_changed_the_speed(train, tmp_path):
     sizes = [250 - 2 * line + 37 * line % 40 for line in range(1, 120)] + [600] * 4
     data = write_jsonl(tmp_path / 'a.jsonl', (make_row(line, size) for line, size in enumerate(sizes, 1)))
     probes = [data_plants.paced(a_position=0.02), plants.fault(action='raise', at=60)]
-    run = train(stock=True, dataset=data, dataset_shuffle=False, train_dataloader_shuffle=False, max_steps=61, plants=probes)
+    run = train(
+        stock=True, dataset=data, dataset_shuffle=False, train_dataloader_shuffle=False, max_steps=61, plants=probes)
     report = replayed_report(tmp_path, run.folder, run.log_path, '--plot', tmp_path / 'plot.svg')
     speed = report['speed']
-    assert (speed['trend'], speed['cause'], speed['measured'], speed['is_data_order']) == ('faster', 'data_order', True, True)
+    assert (speed['trend'], speed['cause'], speed['measured'], speed['is_data_order']) == ('faster', 'data_order', True,
+                                                                                           True)
     assert speed['change_s']['data_order'] == pytest.approx(speed['after_s'] - speed['before_s'], rel=0.15)
-    assert re.search(r'\(step 60, rank 0\) has 2 sequence.*the heaviest so far', ' '.join(report['failure']['findings']))
+    assert re.search(r'\(step 60, rank 0\) has 2 sequence.*the heaviest so far',
+                     ' '.join(report['failure']['findings']))
     assert 'tokens a row' in (tmp_path / 'plot.svg').read_text()
 
 

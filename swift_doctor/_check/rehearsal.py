@@ -61,7 +61,10 @@ def rehearse(command: Command, folder: str, plan: Plan, tell: Tell) -> Rehearsal
         flags = dict(_KEPT_QUIET, output_dir=scratch / 'run', logging_dir=scratch / 'run')
         words = [*command.words, *as_words({**flags, 'external_plugins': [*plan.plugins, plugin]})]
         tell(say('rehearsal.starting', log=log))
-        environment, program = {**os.environ, **command.variables}, [sys.executable, str(Target.find().package / 'cli/main.py')]
+        environment, program = {
+            **os.environ,
+            **command.variables
+        }, [sys.executable, str(Target.find().package / 'cli/main.py')]
         with log.open('wb') as console:
             streams: dict[str, Any] = dict(stdin=subprocess.DEVNULL, stdout=console, stderr=console)
             cwd = folder if os.path.isdir(folder) else None

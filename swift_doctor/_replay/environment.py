@@ -24,7 +24,9 @@ def as_in_the_run(folder: str | None, variables: Mapping[str, str | None]) -> It
     No GPU is visible, so that nothing is taken from a run that is using it.
     """
     here = os.getcwd()
-    for_plugins = [path for path in (variables.get('PYTHONPATH') or '').split(os.pathsep) if path not in ('', *sys.path)]
+    for_plugins = [
+        path for path in (variables.get('PYTHONPATH') or '').split(os.pathsep) if path not in ('', *sys.path)
+    ]
     sys.path += for_plugins
     with patch.dict(os.environ), redirect_stdout(sys.stderr):
         os.environ.setdefault('LOG_LEVEL', 'ERROR')

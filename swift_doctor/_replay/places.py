@@ -65,7 +65,8 @@ def relocated(settings: Settings, moved: Moved) -> Settings:
     lost = [name for name in names if name not in now and (is_missing(name) or name in cached - _existing(names))]
     if lost:
         paths = ', '.join(lost)
-        raise DoctorError(say('places.dataset_moved', path=paths) if settings.is_final else say('places.missing', path=paths))
+        raise DoctorError(
+            say('places.dataset_moved', path=paths) if settings.is_final else say('places.missing', path=paths))
     values = {key: [now.get(name, name) + suffix for name, suffix in each] for key, each in entries.items()}
     model = moved.model or (model_of(settings.values) if settings.is_final else settings.values['model'])
     return replace(settings, values={**settings.values, **values, 'model': model})
