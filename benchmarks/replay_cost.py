@@ -63,7 +63,8 @@ def timings(rows: int, folder: Path) -> Iterator[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('rows', nargs='?', type=int, choices=CASES, help='run only the cases of this size')
-    only, table = parser.parse_args().rows, []
+    only = parser.parse_args().rows
+    table: list[list[str]] = []
     for rows in [only] if only else CASES:
         with tempfile.TemporaryDirectory() as folder:
             table += timings(rows, Path(folder))

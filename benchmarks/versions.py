@@ -49,8 +49,8 @@ def check_installed(folder: Path) -> list[Any]:
     if gap > 1e-4 or fallbacks != 1 or shorter != [3]:
         raise SystemExit(f'Wrong result: difference {gap}, {fallbacks} fallbacks, rows skipped at steps {shorter}')
     # A resume inside the second epoch, where releases differ.
-    order = dict(max_steps=-1, num_train_epochs=3, per_device_train_batch_size=4, max_length=200, eval_steps=1000)
-    order.update(split_dataset_ratio=0.1, save_strategy='steps', save_steps=8)
+    order: dict[str, Any] = dict(max_steps=-1, num_train_epochs=3, per_device_train_batch_size=4, max_length=200)
+    order.update(split_dataset_ratio=0.1, eval_steps=1000, save_strategy='steps', save_steps=8)
     train('patched', 'd', group_by_length=True, **order)
     train('patched', 'e', group_by_length=True, resume_from_checkpoint=folder / 'd/checkpoint-8', **order)
     train('patched', 'f', lazy_tokenize=True, dataloader_num_workers=2, **order)

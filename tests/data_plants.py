@@ -6,7 +6,7 @@ from .plants import _around, plant
 
 @plant
 def paced(seen, a_position=0., a_step=0.):
-    """Each step takes a second, and so much more for each padded position and each step before. Only the clocks move."""
+    """A step takes a second, and so much more for each position and each step before. Only the clocks move."""
     import tqdm.std
     from transformers import Trainer
     real, lead = time.time, [0.]

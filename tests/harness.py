@@ -97,7 +97,7 @@ def _rank_main(root, command, argv, env, plants, folder):
 def launch(root, folder, flags, command='sft', ranks=1, env=(), plants=(), until=None):
     """As torchrun does, it ends the other ranks when one fails. `until(run)` ends them all, as a user would."""
     defaults = {**CPU_FLAGS, 'output_dir': folder, 'ddp_backend': 'gloo' if ranks > 1 else None}
-    argv, port = to_argv(flags if command == 'infer' else {**defaults, **flags}), free_port()
+    argv, port = to_argv(flags if command in ('infer', 'export') else {**defaults, **flags}), free_port()
     processes = []
     for rank in range(ranks):
         group = dict(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=ranks, MASTER_PORT=port)

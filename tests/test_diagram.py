@@ -14,7 +14,7 @@ IN_THE_RANK = {
     None: '__init__ messages _signals hooks step_tracker',  # what all use, and what is kept for compatibility
 }
 IN_THE_TOOL = {'cli': 'cli', 'entry': 'explain', 'words': None}
-COMMANDS = ('patching', 'export', 'rows', 'demo')
+COMMANDS = ('patching', 'export', 'rows', 'demo', '_replay', '_check')
 
 
 def box_of(module):
@@ -22,7 +22,7 @@ def box_of(module):
     if package == 'swift_patch':
         return next((box for box, names in IN_THE_RANK.items() if parts[-1] in names.split()), 'parts')
     if parts[0] in COMMANDS:
-        return parts[0]
+        return parts[0].lstrip('_')
     if parts[0] in ('runs', 'explain') and parts[-1] != '__init__':
         stage = stage_of('.'.join(parts))
         return IN_THE_TOOL.get(stage, stage)

@@ -84,7 +84,7 @@ def test_beside_ms_swift_3(environment, wheel, tmp_path):
 
 def test_without_ms_swift_or_torch(environment, wheel, stock_root, tmp_path):
     environment.pip('install', '--no-index', wheel)
-    commands = (['demo'], ['rows', tmp_path])
+    commands = (['demo'], ['rows', tmp_path], ['check', tmp_path])
     assert all('ms-swift is not installed' in environment.error_of(*command) for command in (['apply'], *commands))
     apply_first_release(excerpt(stock_root, environment.site))
     assert all('torch is not installed' in environment.error_of(*command) for command in commands)

@@ -61,7 +61,7 @@ def test_the_readme_as_a_new_user_follows_it(clone, training_env):
     assert logs[0]['step_tokens'] > 0 and logs[0]['loss'] > 0
     output = shell('\n'.join(others), clone, training_env)
     assert re.search(r'counting\.jsonl:\d+  Count from', output) and (clone / 'run.png').stat().st_size > 10_000
-    assert 'Reverted' in output
+    assert 'Reverted' in output and 'Heaviest micro-batches' in output
     for block in BLOCKS:
         for target in re.findall(r'(?m)^make (\w+)', block):
             assert shell(f'make --dry-run {target}', clone, BIN)

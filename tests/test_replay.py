@@ -2,11 +2,12 @@
 import json
 import pytest
 import shutil
+from pathlib import Path
 
 from benchmarks.replayed import recorded, replayed
 from swift_doctor.demo.workload import make_dataset, make_row, write_jsonl
 from . import plants, tiny_llava
-from .harness import forked_call
+from .harness import forked_call, forked_doctor, launch
 
 TWO_NODES = dict(LOCAL_RANK=0, LOCAL_WORLD_SIZE=1)
 EVALUATING = dict(split_dataset_ratio=0.2, eval_strategy='steps', eval_steps=1000)
@@ -103,6 +104,46 @@ def test_lazy_image_rows_with_a_broken_image(train, vision, tmp_path):
     (tmp_path / '6.png').write_text('no image')
     data = write_jsonl(tmp_path / 'rows.jsonl', rows)
     assert_exact(train(dataset=data, max_steps=-1, num_train_epochs=2, dataloader_num_workers=1, **vision))
+
+
+REGISTERING = """
+from swift.dataset import DatasetMeta, ResponsePreprocessor, register_dataset
+
+class Twice(ResponsePreprocessor):
+    def preprocess(self, row):
+        answers = [] if row['number'] == 3 else ['a' * row['number'], 'b' * (20 - row['number'])]
+        rows = [dict(query=f'row {row["number"]:06}', response=each) for each in answers]
+        return [ResponsePreprocessor.preprocess(self, each) for each in rows]
+
+register_dataset(DatasetMeta(dataset_name='twice', dataset_path=__file__ + '.csv', preprocess_func=Twice()))
+"""
+
+
+def test_sources_of_every_kind_keep_their_places_and_stay_untouched(train, stock_root, model, few, tmp_path):
+    (plugin := tmp_path / 'plugin.py').write_text(REGISTERING)
+    (tmp_path / 'plugin.py.csv').write_text('number\n' + ''.join(f'{number}\n' for number in range(1, 7)))
+    (folder := tmp_path / 'folder').mkdir()
+    make_dataset(folder / 'train.jsonl', 9, 30, 60)
+    flags = dict(model=model, model_type='qwen3', template='qwen3', use_hf=True, dataset=few, to_cached_dataset=True)
+    launch(stock_root, tmp_path / 'cached', dict(flags, output_dir=tmp_path / 'cached'), 'export').ok()
+    flags = dict(dataset=['twice', folder], interleave_prob=[0.5, 0.5], cached_dataset=f'{tmp_path}/cached/train#12')
+    flags.update(external_plugins=plugin, max_steps=-1, num_train_epochs=1, per_device_train_batch_size=4)
+    run = train(plants=[plants.watch_rows()], **flags)
+    (folder / 'dataset_infos.json').write_text('{}')  # ms-swift's loader renames this file.
+    before = sorted(tmp_path.rglob('*'))
+    assert_exact(run)
+    assert sorted(tmp_path.rglob('*')) == before
+    shutil.rmtree(run.folder / 'diagnostics')
+    found = [
+        json.loads(forked_doctor(tmp_path, 'rows', run.folder, '--step', step, '--json').stdout) for step in (1, 4, 5)
+    ]
+    rows = [row for step in found for row in step]
+    assert {Path(row['file']).name for row in rows} == {'train', 'folder', 'plugin.py.csv'}
+    assert all(row['preview'].startswith(f'row {row["row"]:06}') for row in rows if not row['file'].endswith('train'))
+
+
+def test_classification(train, labelled):
+    assert_exact(train(dataset=labelled, num_labels=2, task_type='seq_cls', max_steps=6))
 
 
 def test_the_arguments_of_a_cluster_replay_without_its_hardware(train, tmp_path):

@@ -159,7 +159,7 @@ def test_questions_without_an_answer(train, tmp_path):
     ('a.csv', 'a\n"x\ry"\nz\n', 2, {1: 2, 2: 3}),
     ('a.jsonl', '{"a":\r1}\r\n{"a": 2}', 2, {1: 1, 2: 2}),
     ('a.txt', 'one\ntwo\rthree\nfour', 4, {1: 1}),
-], ids=['one line', 'columns', 'long', 'blank lines', 'another count', 'CR in a cell', 'CR in a line', 'CR in text'])  # yapf: disable
+], ids=['one line', 'columns', 'long', 'blank', 'another count', 'CR cell', 'CR line', 'CR text'])  # yapf: disable
 def test_lines_are_given_only_where_they_are_certain(tmp_path, name, text, loaded, expected):
     (tmp_path / name).write_bytes(text.encode())
     assert find_lines(tmp_path / name, {1, 2}, loaded, True) == expected

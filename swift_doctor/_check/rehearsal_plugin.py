@@ -39,6 +39,7 @@ class _Rehearsal(TrainerCallback):
         if len(rows) != plan['rows']:
             raise ValueError(f'The run has {len(rows)} rows, and the check had {plan["rows"]}: the dataset has changed')
         args.max_steps, args.max_epochs, args.resume_from_checkpoint = _MOST_SKIPPED_STEPS + self._round, None, None
+        args.save_strategy = type(args.save_strategy)('no')  # `best` would save whatever a callback says.
         batches = [positions for _, positions in plan['slots']] * (args.max_steps // self._round + 1)
         trainer.get_train_dataloader = lambda *_, **__: self._loader(rows, batches)
         trainer.get_eval_dataloader = lambda *_, **__: self._loader(
@@ -61,9 +62,6 @@ class _Rehearsal(TrainerCallback):
         control.should_evaluate = is_last and bool(self._plan['evaluation'])
         if control.should_evaluate:
             self.note('evaluation')
-
-    def on_evaluate(self, args: Any, state: Any, control: Any, **others: Any) -> None:
-        args.save_strategy = type(args.save_strategy)('no')  # `best` would save now, whatever a callback says.
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         control.should_save = control.should_evaluate = False

@@ -16,7 +16,8 @@ _MOST_COMPARED = 10_000  # A small dataset gives the same few micro-batches in e
 
 def heaviest_numbers(batches: Batches, weights: np.ndarray, count: int) -> list[int]:
     """Of equal weights the earliest comes first, and of those with the same rows only that one."""
-    starts, by_rows = batches.starts, {}
+    starts = batches.starts
+    by_rows: dict[frozenset[int], int] = {}
     for number in np.lexsort([batches.rank, batches.micro, batches.step, -weights])[:_MOST_COMPARED].tolist():
         by_rows.setdefault(frozenset(batches.rows[starts[number]:starts[number] + batches.sizes[number]]), number)
         if len(by_rows) == count:

@@ -29,7 +29,7 @@ class Batches(NamedTuple):
 
     def where(self, chosen: np.ndarray) -> Batches:
         """`chosen` has a truth for each micro-batch."""
-        return Batches(*(column[chosen] for column in self[:-1]), rows=self.rows[np.repeat(chosen, self.sizes)])
+        return Batches._make([*(column[chosen] for column in self[:-1]), self.rows[np.repeat(chosen, self.sizes)]])
 
     def rows_of(self, number: int) -> np.ndarray:
         start = int(self.sizes[:number].sum())

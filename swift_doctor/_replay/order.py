@@ -129,5 +129,4 @@ def _as_batches(dealt: Sequence[Sequence[int]], items: Items, steps: np.ndarray,
     if items.packs is not None:
         dealt = [[row for item in batch for row in items.packs[item]] for batch in dealt]
     places = (np.broadcast_to(column, len(dealt)).astype('i4') for column in (steps, rank, micro, epoch))
-    return Batches(
-        *places, sizes=np.fromiter(map(len, dealt), 'i4'), rows=np.fromiter(chain.from_iterable(dealt), 'i4'))
+    return Batches._make([*places, np.fromiter(map(len, dealt), 'i4'), np.fromiter(chain.from_iterable(dealt), 'i4')])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .._data_catalogue import say
 from ..errors import DoctorError
+from .environment import PLUGIN_ARGUMENTS
 from .settings import Settings
 
 DATASET_ARGUMENTS = ('dataset', 'val_dataset', 'cached_dataset', 'cached_val_dataset')
@@ -44,16 +45,15 @@ def is_missing(name: str) -> bool:
 
 def working_folder(settings: Settings, run_folders: Sequence[Path]) -> str:
     """Where the run's relative paths start. A stock run does not save it, but its output usually lies below it."""
-    names = [re.sub(r'#\d+$', '', entry) for entry in settings.paths(*DATASET_ARGUMENTS)]
-    relative = [name for name in names if _LOOKS_LOCAL.search(name) and not os.path.isabs(name)]
     model, model_dir = os.path.normpath(str(settings.values.get('model'))), str(settings.values.get('model_dir'))
-    beside_model = [] if os.path.isabs(model) or not model_dir.endswith(os.sep + model) else [model_dir[:-len(model)]]
-    outputs = [Path(str(settings.values.get('output_dir'))), *run_folders] if relative else []
-    above_output = [str(parent) for output in outputs for parent in output.absolute().parents]
-    for folder in [*(beside_model if relative else []), *above_output]:
-        if all(os.path.exists(os.path.join(folder, name)) for name in relative):
-            return folder
-    return os.getcwd()
+    entries = settings.paths(*DATASET_ARGUMENTS, *PLUGIN_ARGUMENTS, 'custom_dataset_info')
+    relative = [re.sub(r'#\d+$', '', entry) for entry in [*entries, model] if not os.path.isabs(entry)]
+    outputs = [Path(str(settings.values.get('output_dir'))), *run_folders]
+    folders = [str(parent) for output in outputs for parent in output.absolute().parents] + [os.getcwd()]
+    if model_dir.endswith(os.sep + model) and not _in_cache(model_dir):
+        folders.insert(0, model_dir.removesuffix(model))
+    found = {folder: sum(os.path.exists(os.path.join(folder, name)) for name in relative) for folder in folders}
+    return max(found, key=found.__getitem__) if any(found.values()) else os.getcwd()
 
 
 def relocated(settings: Settings, moved: Moved) -> Settings:

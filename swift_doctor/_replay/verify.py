@@ -148,6 +148,8 @@ def _accuracy_fits(replay: Replay, lines: Sequence[Line], batches: Batches) -> I
     lines = _of_this_attempt(replay, lines)
     for before, line in zip([None, *lines], lines):
         first = replay.schedule.resumed_at if before is None else before.step
+        if before is None and first % replay.order.logging_steps:
+            continue  # That line may be of the attempt before, and count the steps before the checkpoint too.
         if line.token_acc and line.step < len(labelled) and line.step - first <= replay.order.logging_steps:
             count = labelled[line.step] - labelled[first]
             if count <= _MOST_LABELLED:

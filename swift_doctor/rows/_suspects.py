@@ -30,7 +30,7 @@ def require_fatal_batch(run: RunFacts, failure: Clue | None) -> None:
 
 def find_suspects(run: RunFacts, failure: Clue | None, replay: Replay) -> Suspects:
     order, rank = replay.order, None if failure is None else failure.rank
-    notes = (say('suspects.log_ends'), ) if failure is None else ()
+    notes: tuple[str, ...] = (say('suspects.log_ends'), ) if failure is None else ()
     done = max([replay.schedule.resumed_at, *(log.step or 0 for log in run.logs)])
     if failure is not None and failure.phase == 'eval':
         step = done if failure.step is None else failure.step

@@ -24,10 +24,12 @@ _MOST_SUSPECTS = 100  # in the text, of a range of steps or of a whole evaluatio
 
 
 def to_json(listing: Listing) -> list[dict[str, Any]]:
-    return [
-        _entry(listing, row, candidate, len(matches)) for row in listing.rows for matches in [listing._matches(row)]
-        for candidate in [*matches[:_ALIKE_IN_JSON]] or [None]
-    ]
+    entries = []
+    for row in listing.rows:
+        matches = listing._matches(row)
+        entries += [_entry(listing, row, each, len(matches)) for each in matches[:_ALIKE_IN_JSON]]
+        entries += [] if matches else [_entry(listing, row, None, 0)]
+    return entries
 
 
 def _entry(listing: Listing, row: RecordedRow, candidate: Candidate | None, count: int) -> dict[str, Any]:
