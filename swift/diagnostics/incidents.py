@@ -52,7 +52,7 @@ class _Errors(Listener):
 
 
 class _LastStacks(Listener):
-    """A segfault or a SIGTERM leaves a stack, and then takes its usual course. A SIGKILL is known by leaving none."""
+    """A segfault, a SIGTERM or a SIGHUP leaves a stack, and then takes its usual course. A SIGKILL leaves none."""
 
     def __init__(self, tracker: Tracker, folder: str, stack: ExitStack) -> None:
         self._records = tracker.records
@@ -64,6 +64,9 @@ class _LastStacks(Listener):
             file.write(STACKS_START.encode())
             self._dumps['SIGSEGV'] = dump_on_crash(file.fileno(), stack)
             self._dumps['SIGTERM'] = dump_on_signal(signal.SIGTERM, file.fileno(), stack, all_threads=False)
+            # A closed terminal sends it. Under nohup it is ignored, and then it can end nothing.
+            if hasattr(signal, 'SIGHUP') and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+                self._dumps['SIGHUP'] = dump_on_signal(signal.SIGHUP, file.fileno(), stack, all_threads=False)
         self._note_unwatched()
 
     def on_fetch_begin(self) -> None:

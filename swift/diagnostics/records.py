@@ -1,6 +1,7 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: statistics
 """Appends one rank's records to OUTPUT_DIR/diagnostics/rank<N>.jsonl."""
+import errno
 import os
 import time
 from typing import BinaryIO, Optional
@@ -32,10 +33,19 @@ class RecordWriter:
     def write(self, kind: str, **fields: object) -> None:
         if self._file is None:
             return
+        line = record_line(kind, time.time(), fields)
         try:
-            self._file.write(record_line(kind, time.time(), fields))
+            if self._file.write(line) != len(line):  # A full disk takes a part of it, and raises nothing.
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         except OSError as error:
+            self._leave_unfinished(self._file)
             self._give_up(self.path, error)
+
+    @staticmethod
+    def _leave_unfinished(file: BinaryIO) -> None:
+        """A last line without its end tells a reader that the records were cut, and not the run. It needs no space."""
+        with tolerating(OSError):
+            file.truncate(max(0, os.fstat(file.fileno()).st_size - 1))
 
     def close(self) -> None:
         file, self._file, self.path = self._file, None, None

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from swift_patch.diagnostics._schema import PAUSE_FUNCTIONS
 from ..runs._facts import LogFacts, RunFacts
 from ._clues import Clue
-from ._findings import Certainty
 from ._log_clues import log_clues
 from ._record_clues import record_clues
 from ._table import CAUSES
@@ -37,7 +36,7 @@ def gather_clues(run: RunFacts) -> list[Clue]:
 
 
 def _explains_an_end(clue: Clue) -> bool:
-    return clue.cause.ends_run and clue.cause.certainty is not Certainty.UNKNOWN
+    return clue.cause.ends_run and bool(clue.cause.kind)
 
 
 def _goes_on_after(clue: Clue, logs: Sequence[LogFacts]) -> bool:
@@ -60,7 +59,8 @@ def pick_cause(clues: Sequence[Clue], all_ranks: Sequence[int]) -> Clue | None:
     if cause.blame is not None:
         chosen = cause.blame(alike, all_ranks)
     else:
-        chosen = next((clue for clue in alike if clue.rank is not None), alike[0])
+        chosen = max(alike, key=lambda clue: (clue.rank is not None, not clue.is_bare_line))  # the first of the best
+        chosen = chosen._replace(is_only_likely=all(clue.is_only_likely for clue in alike))
     if chosen.hangs_in_model and chosen.step == 1:
         chosen = next((clue for clue in clues if clue.cause.looks_like_hang), chosen)
     chosen = _with_borrowed_step(chosen, clues)
@@ -76,5 +76,6 @@ def _with_borrowed_step(chosen: Clue, clues: Sequence[Clue]) -> Clue:
             phase = chosen.phase or other.phase
             # A pause has the number of the step before it, while the other rank is in the next one already.
             is_behind = phase in PAUSE_FUNCTIONS and other.phase not in PAUSE_FUNCTIONS
-            return chosen._replace(step=other.step - 1 if is_behind else other.step, phase=phase)
+            return chosen._replace(
+                step=other.step - 1 if is_behind else other.step, phase=phase, step_is_exact=other.step_is_exact)
     return chosen

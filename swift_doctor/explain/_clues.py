@@ -7,32 +7,33 @@ from typing import NamedTuple
 
 from ..runs._facts import LogFacts, LoggedError, RunFacts
 from ._findings import Certainty, Figure, Finding
+from ._situation import Condition, Situation, always
 
-
-class Situation(NamedTuple):
-    """All that the conditions and the figures of a cause's sentences may depend on."""
-    phase: str | None = None
-    has_records: bool = False
-    folders: tuple[str, ...] = ()
+Changes = Mapping[str, object]  # by their names in `_settings`, each with its value, or None
 
 
 class Sentence(NamedTuple):
     """A remedy, or a part of what a cause means."""
     code: str
-    when: Callable[[Situation], bool] = lambda situation: True
+    when: Condition = always
     figures: Callable[[Situation], Mapping[str, Figure]] = lambda situation: {}
+    changes: Changes | Callable[[Situation], Changes] = {}  # They follow it, as the run's tool spells them.
+    warning: str | None = None  # the code of a sentence that follows them
 
 
 @dataclass(frozen=True, eq=False)
 class Cause:
-    code: str  # The catalogue has its headline under `headline.CODE`.
+    code: str  # `failure.cause` in the JSON. The catalogue has its headline under `headline.CODE`.
     kind: str | None  # `failure.kind` in the JSON
     meaning: tuple[Sentence, ...]
     remedies: tuple[Sentence, ...]  # best first
 
-    # How it shows. A cause without signs is known from other facts than the text of an error.
-    signs: tuple[str, ...] = ()  # Each starts with a literal, which keeps the search fast.
+    # How it shows. A cause without signs or messages is known from other facts than the text of an error.
+    signs: tuple[str, ...] = ()  # They count anywhere in a log. Each starts with a literal, to keep the search fast.
+    messages: tuple[str, ...] = ()  # These count only in an error that was raised.
     frames: str = ''  # must also match the innermost frames
+    within: str = ''  # must also match one of all frames
+    figures_fit: Callable[[str], bool] = lambda message: True
     frames_may_be_in_message: bool = False  # Native code names its source file in the message.
     is_catch_all: bool = False  # It gets each error that no other cause claims.
 
@@ -40,6 +41,9 @@ class Cause:
     certainty: Certainty = Certainty.SHOWN  # An unknown cause gives way to any error that a log shows.
     names_rank: bool = True  # False where the rank that shows the sign is a victim
     ends_run: bool = True
+    raises_echoes: bool = False  # The errors after it in its log are those of a run that is being ended.
+    is_last_word: bool = False  # It says only how a process ended, so any error of that process knows more.
+    precedes_training: bool = False  # A bar at its start does not make it a failure of a step.
     is_refuted_by_end: bool = False  # A log that was cut short shows it too, so records of a whole run overrule it.
     spreads: bool = False  # Its place is where it was first seen, on any rank, and not where the run stopped.
     looks_like_hang: bool = False  # It accounts for a first step that stalls in the model.
@@ -65,3 +69,6 @@ class Clue(NamedTuple):
     detail: Finding | None = None
     hangs_in_model: bool = False
     is_silence: bool = False  # All that it shows is records that stop.
+    is_bare_line: bool = False  # It has a sign, but is no error that was raised.
+    words: str = ''  # the whole message, and the frames
+    is_only_likely: bool = False  # although its cause can be shown

@@ -3,17 +3,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..runs._facts import Recovery
+from ..runs._facts import Arguments, Recovery, Tool
 from ..runs._reading import origin_of
 from ..runs.discovery import Sources
-from ._clues import Cause, Clue, Sentence, Situation
+from ._clues import Cause, Clue, Sentence
 from ._diagnosis import describe
 from ._findings import Diagnosis, Failure, SpeedVerdict, quote
 from ._public_types import Kind, Report, Sign, Speed
+from ._situation import Situation
 from ._table import CAUSES, headline, that_apply
 from ._wording import paragraph, word
 
-_UNPATCHED_IN_TRAINING = Situation(phase='train', has_records=False)  # A `Kind` has no conditions, so it says this.
+# A `Kind` has no conditions, so it says what it would about this run.
+_UNPATCHED_IN_TRAINING = Situation(phase='train', paths=('RUN', ), arguments=Arguments(tool=Tool.SWIFT, is_complete=True))
 
 
 def _worded(cause: Cause) -> Kind:
@@ -22,7 +24,7 @@ def _worded(cause: Cause) -> Kind:
         headline=word(headline(cause)),
         meaning=paragraph(that_apply(cause.meaning, _UNPATCHED_IN_TRAINING)),
         remedies=tuple(map(word, that_apply(cause.remedies, _UNPATCHED_IN_TRAINING))),
-        signs=cause.signs,
+        signs=(*cause.signs, *cause.messages),
         frames=cause.frames,
         names_rank=cause.names_rank)
 
@@ -61,7 +63,8 @@ def to_sign(clue: Clue) -> Sign:
         micro=clue.micro,
         stacks=clue.stacks,
         step_is_exact=clue.step_is_exact,
-        detail='' if clue.detail is None else word(clue.detail))
+        detail='' if clue.detail is None else word(clue.detail),
+        is_only_likely=clue.is_only_likely)
 
 
 def to_clue(sign: Sign) -> Clue:
@@ -74,7 +77,8 @@ def to_clue(sign: Sign) -> Clue:
         micro=sign.micro,
         stacks=sign.stacks,
         step_is_exact=sign.step_is_exact,
-        detail=quote(sign.detail) if sign.detail else None)
+        detail=quote(sign.detail) if sign.detail else None,
+        is_only_likely=sign.is_only_likely)
 
 
 def to_speed(verdict: SpeedVerdict) -> Speed:
@@ -90,7 +94,7 @@ def _to_verdict(speed: Speed) -> SpeedVerdict:
     return SpeedVerdict(**fields)
 
 
-def to_report(sources: Sources, diagnosis: Diagnosis, blamed: Clue | None, has_records: bool) -> Report:
+def to_report(sources: Sources, diagnosis: Diagnosis, blamed: Clue | None, situation: Situation) -> Report:
     fallbacks = [{'rank': each.rank, 'step': each.step} for each in diagnosis.recoveries]
     return Report(
         sources=sources,
@@ -103,7 +107,9 @@ def to_report(sources: Sources, diagnosis: Diagnosis, blamed: Clue | None, has_r
         findings=[] if diagnosis.failure is None else list(map(word, diagnosis.failure.details)),
         fallbacks=fallbacks,
         notes=list(map(word, diagnosis.notes)),
-        has_records=has_records)
+        has_records=situation.has_records,
+        _health=diagnosis.health,
+        _situation=situation)
 
 
 def to_diagnosis(report: Report) -> Diagnosis:
@@ -116,11 +122,14 @@ def to_diagnosis(report: Report) -> Diagnosis:
         speed=_to_verdict(report.speed),
         failure=None if report.failure is None else _to_failure(report.failure, report),
         recoveries=tuple(Recovery(each['rank'], each['step']) for each in report.fallbacks),
-        notes=tuple(map(quote, report.notes)))
+        notes=tuple(map(quote, report.notes)),
+        health=report._health)
 
 
 def _to_failure(sign: Sign, report: Report) -> Failure:
-    situation = Situation(sign.phase, report.has_records, origin_of(report.sources).folders)
+    origin = origin_of(report.sources)
+    situation = report._situation._replace(
+        phase=sign.phase, has_records=report.has_records, folders=origin.folders, paths=origin.paths)
     clue = to_clue(sign)
     failure = describe(clue, situation, map(quote, report.findings))
-    return failure if clue.cause in CAUSES else failure._replace(headline=quote(sign.kind.headline))
+    return failure if clue.cause in CAUSES else failure._replace(headline=quote(sign.kind.headline), cause=None)

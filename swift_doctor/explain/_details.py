@@ -10,6 +10,8 @@ from ._findings import Finding, likely, shown
 
 _LEAST_UNUSED_GIB = 1  # A healthy allocator holds this much in reserve.
 _LEAST_SHARE_OF_REQUEST = 0.9  # With less than nearly all of the request unused, compacting it would not have helped.
+# A process's own context, kernels and NCCL buffers take some GiB that torch does not count.
+_LEAST_FOREIGN_GIB, _LEAST_FOREIGN_SHARE = 4, 0.3
 
 
 def fragmentation(error: LoggedError, log: LogFacts) -> Finding | None:
@@ -21,14 +23,37 @@ def fragmentation(error: LoggedError, log: LogFacts) -> Finding | None:
     return None
 
 
+def is_shared_card(message: str) -> bool:
+    total, foreign = _foreign_gib(message)
+    return foreign > max(_LEAST_FOREIGN_GIB, _LEAST_FOREIGN_SHARE * total)
+
+
+def foreign_memory(error: LoggedError, log: LogFacts) -> Finding | None:
+    total, foreign = _foreign_gib(error.line)
+    return shown('detail.foreign_memory', foreign_gib=foreign, total_gib=total)
+
+
+def _foreign_gib(line: str) -> tuple[float, float]:
+    """The size of the card, and how much of it is neither free nor this process's. 0 where a figure is missing."""
+    total = _gib('total capaci?ty of {}', line) or _gib('{} total capacity', line)
+    by_torch = _gib('{} is allocated by', line) + _gib('{} is reserved by', line) or _gib('{} reserved in total', line)
+    own = _gib('this process has {}', line) or by_torch
+    names_own = re.search('this process has|is allocated by|reserved in total', line)
+    return total, total - _gib('{}(?: is)? free', line) - own if names_own and ' free' in line else 0
+
+
 def _gib(phrase: str, line: str) -> float:
-    match = re.search(phrase.format(r'(\d+(?:\.\d+)?) ([GM])iB'), line)
+    match = re.search(phrase.format(r'(\d{1,9}(?:\.\d{1,9})?) ([GM])iB'), line)
     return float(match[1]) / (1 if match[2] == 'G' else 1024) if match else 0
 
 
 def diverged_ranks(error: LoggedError, log: LogFacts) -> Finding | None:
     numbers = {collective.number for collective in log.collectives}
     return shown('detail.diverged') if len(numbers) < len(log.collectives) else None
+
+
+def earlier_zero_loss(run: RunFacts, clues: Sequence[Clue]) -> Finding | None:
+    return likely('note.earlier_zero_loss') if clues else None
 
 
 def earlier_nan(run: RunFacts, clues: Sequence[Clue]) -> Finding | None:

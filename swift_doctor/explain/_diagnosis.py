@@ -3,56 +3,91 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..runs._facts import Recovery, RunFacts
+from ..runs._facts import DamagedArguments, Recovery, RunFacts
+from . import _situation as asks
 from ._blame import Blame, weigh_clues
-from ._clues import Clue, Situation
+from ._clues import Clue
 from ._findings import Diagnosis, Failure, Figure, Finding, SpeedVerdict, likely, shown
+from ._health import check_health
 from ._history import compare_with_history
 from ._replayed import compare_with_replay
+from ._situation import Situation
 from ._speed import Hints, judge_speed
 from ._table import CAUSES, headline, that_apply
 from ._timeline import best_timeline
 
 _LISTED_RANKS = 8  # One node's.
+_MOST_REMEDIES = 5  # All must fit on one screen, and the best come first.
 
 
 def diagnose(run: RunFacts) -> Diagnosis:
-    return conclude(run, weigh_clues(run))
+    return conclude(run, weigh_clues(run))[0]
 
 
-def conclude(run: RunFacts, blame: Blame) -> Diagnosis:
-    blamed, timeline = blame.chosen, best_timeline(run)
-    speed = judge_speed(timeline, _hints(run, blamed))
+def conclude(run: RunFacts, blame: Blame) -> tuple[Diagnosis, Situation]:
+    blamed, timeline, situation = blame.chosen, best_timeline(run), _situation(run)
+    speed, state = judge_speed(timeline, _hints(run, blamed, situation), situation), _state(run, blamed)
+    failure = None
+    if blamed is not None:
+        details = tuple(_details(run, blamed, speed))
+        situation = _at_the_failure(situation, blamed, blame.clues, details)._replace(step_seconds=speed.step_seconds)
+        failure = describe(blamed, situation, details)
     totals = [*(rank.attempt.max_steps for rank in run.ranks), *(log.total for log in run.logs)]
     return Diagnosis(
         origin=run.origin,
-        state=_state(run, blamed),
+        state=state,
         step=_last_step(run),
         max_steps=next(filter(None, totals), None),
         timeline=timeline,
         speed=speed,
-        failure=None if blamed is None else describe(blamed, _situation(run, blamed), _details(run, blamed, speed)),
+        failure=failure,
         recoveries=_recoveries(run),
-        notes=tuple(_notes(run, blame.clues, blamed)))
+        notes=tuple(_notes(run, blame.clues, blamed)),
+        health=tuple(check_health(run, state, blame.clues, timeline, situation))), situation
 
 
 def describe(blamed: Clue, situation: Situation, details: Iterable[Finding]) -> Failure:
     return Failure(
         kind=blamed.cause.kind,
-        headline=headline(blamed.cause),
+        cause=blamed.cause.code,
+        headline=headline(blamed.cause, blamed.is_only_likely),
         evidence=blamed.evidence,
         step=blamed.step,
         step_is_exact=blamed.step is not None and blamed.step_is_exact,
+        is_first_sight=blamed.cause.spreads,
         phase=blamed.phase,
         micro=blamed.micro,
         rank=blamed.rank,
+        longest=situation.fatal_longest,
         meaning=that_apply(blamed.cause.meaning, situation),
         details=tuple(details),
-        remedies=that_apply(blamed.cause.remedies, situation))
+        remedies=that_apply(blamed.cause.remedies, situation)[:_MOST_REMEDIES])
 
 
-def _situation(run: RunFacts, blamed: Clue) -> Situation:
-    return Situation(blamed.phase, has_records=bool(run.ranks), folders=run.origin.folders)
+def _situation(run: RunFacts) -> Situation:
+    rows = next((log.rows for log in run.logs if log.rows.longest), None)
+    guards = [*(rank.guard for rank in run.ranks), *('auto' for log in run.logs if log.steps.guard_is_auto)]
+    checkpoints = [run.checkpoint, *(log.checkpoint for log in run.logs)]
+    return Situation(
+        has_records=bool(run.ranks),
+        folders=run.origin.folders,
+        paths=run.origin.paths,
+        arguments=run.arguments,
+        longest=rows.longest if rows else None,
+        mean_length=rows.mean_length if rows else None,
+        checkpoint=next(filter(None, checkpoints), None),
+        is_patched=bool(run.ranks) or any(log.is_patched for log in run.logs),
+        guard=next(filter(None, guards), None))
+
+
+def _at_the_failure(situation: Situation, blamed: Clue, clues: Sequence[Clue], details: Sequence[Finding]) -> Situation:
+    # Records and a replay both describe the fatal micro-batch in a finding that has this figure.
+    longest = next((each.figures['longest'] for each in details if 'longest' in each.figures), None)
+    return situation._replace(
+        phase=blamed.phase,
+        has_step=blamed.step is not None,
+        words='\n'.join(clue.words for clue in clues if clue.cause is blamed.cause),
+        fatal_longest=longest if isinstance(longest, int) else None)
 
 
 def _details(run: RunFacts, blamed: Clue, speed: SpeedVerdict) -> Iterator[Finding]:
@@ -65,14 +100,15 @@ def _details(run: RunFacts, blamed: Clue, speed: SpeedVerdict) -> Iterator[Findi
         yield from compare_with_replay(blamed, run.replayed)
 
 
-def _hints(run: RunFacts, blamed: Clue | None) -> Hints:
-    arguments = run.arguments
-    loader_shuffles = arguments.train_dataloader_shuffle and not arguments.streaming
-    logs_other_attention = any(log.uses_other_attention for log in run.logs)
+def _hints(run: RunFacts, blamed: Clue | None, situation: Situation) -> Hints:
+    shuffled = asks.is_shuffled(run.arguments)
+    cudnn_failed = bool(_recoveries(run)) or (blamed is not None and blamed.cause.comes_from_new_shapes)
     return Hints(
-        unshuffled=not arguments.dataset_shuffle and not loader_shuffles,
-        no_cudnn=logs_other_attention or arguments.attn_impl.startswith(('flash', 'eager')),
-        cudnn_failed=blamed is not None and blamed.cause.comes_from_new_shapes)
+        unshuffled=shuffled is False,
+        no_cudnn=not cudnn_failed and not asks.may_use_cudnn(situation),
+        cudnn_failed=cudnn_failed,
+        shuffled=bool(shuffled) and not asks.generates(situation),
+        can_be_replayed=asks.can_be_replayed(situation) and run.replayed is None)
 
 
 def _state(run: RunFacts, blamed: Clue | None) -> str:
@@ -101,6 +137,8 @@ def _notes(run: RunFacts, clues: Sequence[Clue], blamed: Clue | None) -> Iterato
         if len(missing) > _LISTED_RANKS:
             listed = shown('join.shortened', items=listed)
         yield shown('note.missing_ranks', ranks=listed)
+    if run.damaged_arguments is not None:
+        yield _damage(run.damaged_arguments)
     for cause in CAUSES:
         if blamed is not None and cause is blamed.cause:
             note = cause.note_as_failure and cause.note_as_failure(run)
@@ -108,8 +146,16 @@ def _notes(run: RunFacts, clues: Sequence[Clue], blamed: Clue | None) -> Iterato
             note = cause.note_otherwise and cause.note_otherwise(run, [clue for clue in clues if clue.cause is cause])
         if note:
             yield note
-    if not run.ranks and not clues and all(log.step is None and not log.finished for log in run.logs):
+    if not run.ranks and not clues and all(log.step is None and not log.finished and not log.health.lines for log in run.logs):
         yield shown('note.no_training')
+
+
+def _damage(damage: DamagedArguments) -> Finding:
+    if damage.mistyped:
+        return shown('note.mistyped_arguments', path=damage.path, names=damage.mistyped)
+    if damage.error:
+        return shown('note.damaged_arguments', path=damage.path, error=damage.error)
+    return shown('note.arguments_are_no_object', path=damage.path)
 
 
 def _missing_ranks(run: RunFacts) -> tuple[int, ...]:

@@ -43,18 +43,27 @@ def quote(text: str) -> Finding:
     return shown('quote', text=text)
 
 
+class Symptom(NamedTuple):
+    """Something that is wrong with a run, apart from what ended it."""
+    kind: str
+    finding: Finding
+
+
 class Failure(NamedTuple):
     kind: str | None
-    headline: Finding  # Its code names the cause, and its certainty is that of the cause.
+    headline: Finding  # Its certainty is that of the cause.
     evidence: Finding
     step: int | None
-    step_is_exact: bool  # False: that step or a later one
+    step_is_exact: bool
     phase: str | None
     micro: int | None
     rank: int | None
     meaning: tuple[Finding, ...]
     details: tuple[Finding, ...]
     remedies: tuple[Finding, ...]  # best first
+    cause: str | None = None
+    is_first_sight: bool = False  # A step that is not exact is then that or an earlier one, and else that or a later.
+    longest: int | None = None  # tokens of the longest row in the fatal micro-batch
 
 
 @dataclass
@@ -76,6 +85,13 @@ class SpeedVerdict:
     check: Finding | None = None  # what would settle it
     standing_costs: dict[str, float] = field(default_factory=dict)  # large shares of the mean step, trend or not
     parts: Parts = field(default_factory=Parts)
+    pause_seconds: float = 0.  # the part of `seconds` that goes to evaluation and saving
+    is_shuffled: bool = False  # by the run's arguments
+    is_noisy: bool = False  # It counts as steady only because its steps vary too much to show a trend.
+
+    @property
+    def step_seconds(self) -> float | None:
+        return None if self.seconds is None else self.seconds - self.pause_seconds
 
     @property
     def cause(self) -> str | None:
@@ -91,9 +107,9 @@ class SpeedVerdict:
 
     @property
     def is_data_order(self) -> bool | None:
-        """Only lengths can tell, so a guess from a bare log gives None."""
+        """Only lengths can show it. They can rule it out, and so can arguments that shuffle, for a lasting change."""
         if self.pattern_cause is None or 'data_order' not in self.changes:
-            return None
+            return False if self.is_shuffled and self.cause is not None else None
         if abs(self.changes['data_order']) < _NEGLIGIBLE_SHARE * abs(self.changes[self.pattern_cause]):
             return False
         return True if self.pattern_cause == 'data_order' and self.measured else None
@@ -113,3 +129,4 @@ class Diagnosis(NamedTuple):
     failure: Failure | None
     recoveries: tuple[Recovery, ...]
     notes: tuple[Finding, ...]
+    health: tuple[Symptom, ...] = ()

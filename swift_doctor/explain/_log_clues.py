@@ -9,14 +9,21 @@ from ..runs._facts import NONFINITE_LOSS_WEIGHT, BadMetrics, LogFacts, LoggedErr
 from . import _causes
 from ._clues import Clue
 from ._findings import quote, shown
-from ._table import CATCH_ALL, INNERMOST_FRAMES, classify
+from ._table import classify
 
-# The first that a traceback shows counts: evaluation calls the functions of training too.
+# The first that a traceback shows counts: evaluation calls the functions of training too, and the training loop
+# calls some of the set-up. `compute_loss` and `forward` show nothing, since all phases call them.
 _PHASE_FUNCTIONS = {
     'eval': (PAUSE_FUNCTIONS['eval'], 'evaluation_loop', 'prediction_step'),
-    'save': (PAUSE_FUNCTIONS['save'], 'save_model', 'save_pretrained'),
-    'train': (STAGE_FUNCTIONS['sync'], STAGE_FUNCTIONS['forward'], STAGE_FUNCTIONS['backward'], 'backward'),
+    'save': (PAUSE_FUNCTIONS['save'], 'save_model', 'save_pretrained', 'save_checkpoint'),
+    'train': (STAGE_FUNCTIONS['sync'], STAGE_FUNCTIONS['backward'], 'train_step', 'backward', '_engine_run_backward'),
+    'setup': (r'\w*parse_\w*args\w*', '__post_init__', 'from_pretrained', r'\w*(?:load|get|prepare)_(?:model|dataset)\w*',
+              'init_process_group', '_rendezvous', '_prepare_deepspeed', 'deepspeed_init', '_configure_optimizer',
+              'create_optimizer', 'get_train_dataloader', '_move_model_to_device', '_prepare_for_training'),
 }
+# Before any step, a whole traceback of a program's start, which is only importing or building things.
+_STARTING = re.compile(r':(?:<module>|__init__): ')
+_RUNNING = re.compile(r':(?:train|_inner_training_loop|_run_epoch|forward|compute_loss|__next__|__getitem__): ')
 _OVERFLOW_STEPS = 20  # float16 halves its loss scale at each overflow, so it has found one within so many steps.
 _RECENT_METRIC_LINES = 3  # Two strides of one step show that every step is logged.
 _RECENT_BARS = 200  # A cut further back says nothing about the end.
@@ -25,15 +32,13 @@ _GAP_STEPS, _GAP_SECONDS = 10, 600
 
 
 def log_clues(log: LogFacts) -> Iterator[Clue]:
-    for error in log.errors:
-        if clue := _from_error(error, log):
-            yield _placed(clue, log)
+    yield from (_placed(clue, log) for clue in _without_echoes(log))
     for stall in log.stalls:
         yield _placed(Clue(_causes.STALL, quote(''), stall.rank, stacks=stall.stacks), log)
     if log.nonfinite is not None:
         yield Clue(_causes.NAN, quote(log.nonfinite.line), log.nonfinite.rank, *log.nonfinite.place)
     elif log.bad_metrics is not None and _is_more_than_overflows(log.bad_metrics, log):
-        yield Clue(_causes.NAN, quote(log.bad_metrics.first_line), step=log.bad_metrics.first_step, phase='train')
+        yield _from_metrics(log.bad_metrics, log)
     if log.finished:
         return
     if log.returned_at is not None:  # Such a file does not show the phase.
@@ -42,16 +47,38 @@ def log_clues(log: LogFacts) -> Iterator[Clue]:
         yield _placed(Clue(_causes.CPU_FALLBACK, quote(log.cpu_reason)), log)
 
 
+def _without_echoes(log: LogFacts) -> list[Clue]:
+    found = []
+    for error in log.errors:
+        if clue := _from_error(error, log):
+            found.append((error, clue))
+    ends = [at for at, (_, clue) in enumerate(found) if clue.cause.raises_echoes]
+    if ends:  # A scheduler's verdict may still follow, but nothing that a rank raises is news.
+        first = found[ends[0]][1].cause
+        found[ends[0]:] = [(error, clue) for error, clue in found[ends[0]:]
+                           if clue.cause is first or not (error.is_raised or clue.cause.names_rank)]
+    telling = [(error, clue) for error, clue in found if not clue.cause.is_last_word and not error.is_cut]
+    # An error without a traceback is often one more line of another's message.
+    if any(not clue.cause.is_catch_all or error.frames for error, clue in telling):
+        found = [(error, clue) for error, clue in found if error.frames or not clue.cause.is_catch_all]
+    ranks = {error.rank for error, _ in telling}
+    return [clue for error, clue in found if not (clue.cause.is_last_word and ranks & {error.rank, None})]
+
+
 def _from_error(error: LoggedError, log: LogFacts) -> Clue | None:
-    is_any_error = error.sign in CATCH_ALL.signs
-    if is_any_error and not (error.frames or error.stands_alone):  # a word in somebody's sentence
+    cause = _causes.CUT_TRACEBACK if error.is_cut else classify(error.message, error.frames, error.is_raised)
+    if cause.is_catch_all and not error.is_raised:  # The sign of a cause, without the frames that it needs.
         return None
-    innermost = 'File "'.join(error.frames.split('File "')[-INNERMOST_FRAMES:])
-    cause = classify(error.line if is_any_error else f'{error.matched}\n{error.line}', innermost)
-    if cause.is_catch_all and not is_any_error:  # The sign of a cause, without the frames that it needs.
-        return None
-    detail = cause.detail(error, log) if cause.detail else None
-    clue = Clue(cause, quote(error.line), error.rank, phase=_phase(error.frames), stacks=error.frames, detail=detail)
+    frames = '\n'.join(error.frames)
+    clue = Clue(
+        cause,
+        shown('evidence.cut_after', frame=error.line) if error.is_cut else quote(error.line),
+        error.rank,
+        phase='setup' if cause.precedes_training else _phase(frames, error, log),
+        stacks=frames,
+        is_bare_line=not error.is_raised,
+        detail=cause.detail(error, log) if cause.detail else None,
+        words=f'{error.message}\n{frames}')
     # A patched rank says where it was. A run on one rank has no prefix to say who speaks.
     rank = 0 if error.rank is None and len(log.stops) == 1 else error.rank
     if rank is None or rank not in log.stops:
@@ -60,11 +87,24 @@ def _from_error(error: LoggedError, log: LogFacts) -> Clue | None:
     return clue._replace(rank=rank, step=place.step, phase=place.phase, micro=place.micro)
 
 
-def _phase(frames: str) -> str | None:
+def _phase(frames: str, error: LoggedError, log: LogFacts) -> str | None:
     for phase, functions in _PHASE_FUNCTIONS.items():
-        if re.search(rf'in (?:{"|".join(functions)})\b', frames):
+        # After steps, a model is loaded or a loader made for some other purpose.
+        if re.search(rf':(?:{"|".join(functions)}): ', frames) and (phase != 'setup' or not log.step):
             return phase
-    return None
+    is_whole = error.has_heading and not error.is_cut and log.step is None and not log.health.lines
+    inner_frames = frames.partition('\n')[2] or (frames if 'Import' in error.line or 'Module' in error.line else '')
+    return 'setup' if is_whole and _STARTING.search(inner_frames) and not _RUNNING.search(frames) else None
+
+
+def _from_metrics(bad: BadMetrics, log: LogFacts) -> Clue:
+    if bad.has_nonfinite:
+        cause = _causes.NAN
+    else:
+        cause = _causes.NO_LABELS if log.health.last_norm == 0 else _causes.HIDDEN_NAN
+    # A line stands for all steps since the line before.
+    is_exact = bad.first_step == 1 or _logs_every_step(log)
+    return Clue(cause, quote(bad.first_line), step=bad.first_step, phase='train', step_is_exact=is_exact)
 
 
 def _is_more_than_overflows(bad: BadMetrics, log: LogFacts) -> bool:
@@ -72,6 +112,7 @@ def _is_more_than_overflows(bad: BadMetrics, log: LogFacts) -> bool:
     if bad.weight < NONFINITE_LOSS_WEIGHT:
         return False
     is_start = not log.finished and (bad.first_step or 0) <= 1 and (log.step or 0) <= _OVERFLOW_STEPS
+    is_start = is_start and log.health.overflows_at_start == log.health.lines
     return bad.weight > _OVERFLOW_STEPS or not (is_start and bad.first_loss_is_sound)
 
 
@@ -79,12 +120,12 @@ def _placed(clue: Clue, log: LogFacts) -> Clue:
     """A clue that does not say where it happened is at the end of the log."""
     if clue.step is not None or clue.phase == 'setup':
         return clue
-    return _with_step(clue._replace(phase=clue.phase or _last_phase(clue, log)), log)
+    return _with_step(clue._replace(phase=clue.phase or _last_phase(log)), log)
 
 
-def _last_phase(clue: Clue, log: LogFacts) -> str | None:
+def _last_phase(log: LogFacts) -> str | None:
     if log.step is None:
-        return 'setup' if clue.stacks and 'inner_training_loop' not in clue.stacks else None
+        return None
     if log.evaluating:
         return 'eval'
     return None if log.step == log.total else 'train'
@@ -98,9 +139,12 @@ def _with_step(clue: Clue, log: LogFacts) -> Clue:
 
 
 def _shows_every_step(log: LogFacts) -> bool:
+    return log.steps.bars.step is not None or log.returned_at is not None or _logs_every_step(log)
+
+
+def _logs_every_step(log: LogFacts) -> bool:
     recent = log.steps.metrics.steps[-_RECENT_METRIC_LINES:]
-    strides = {later - earlier for earlier, later in zip(recent, recent[1:])}
-    return log.steps.bars.step is not None or log.returned_at is not None or strides == {1}
+    return {later - earlier for earlier, later in zip(recent, recent[1:])} == {1}
 
 
 def _has_gaps(log: LogFacts) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._catalogue import say
 from ..errors import DoctorError
-from ._findings import Diagnosis, SpeedVerdict
+from ._findings import Diagnosis, Failure, SpeedVerdict
 
 MOST_POINTS = 600  # About one for each pixel.
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -20,6 +20,7 @@ _COLOURS = {
     'slow_rank': '#cc79a7',
     'eval_or_save': '#f0e442',
 }
+_LEAST_SECONDS = 1e-9  # against dividing by zero
 _REST_COLOUR, _RECOVERY_COLOUR, _FAILURE_COLOUR = '#dddddd', '#0072b2', '#d55e00'
 
 
@@ -45,6 +46,8 @@ def _figure(diagnosis: Diagnosis) -> Figure:
         for label, values in lines.items():
             axis.plot(_thinned(timeline.steps), _thinned(values), linewidth=0.9, label=label)
         axis.set_ylabel(unit)
+        if lines is lengths:
+            _mark_fatal_batch(axis, diagnosis.failure)
     for axis in axes:
         _mark_events(axis, diagnosis, labelled=axis is axes[0])
         axis.set_ylim(0, axis.get_ylim()[1] * 1.05)
@@ -67,7 +70,9 @@ def _draw_step_time(axis: Axes, diagnosis: Diagnosis) -> None:
     if causes:
         axis.fill_between(steps, total, color=_REST_COLOUR, linewidth=0, label=say('plot.rest'))
         labels, colours = [say(f'cost.{name}') for name in causes], [_COLOURS[name] for name in causes]
-        axis.stackplot(steps, *causes.values(), labels=labels, colors=colours, linewidth=0)
+        # A fit may give a step more than it took, and a cause cannot explain more than there is.
+        fitting = np.minimum(1, total / np.sum(list(causes.values()), axis=0).clip(_LEAST_SECONDS))
+        axis.stackplot(steps, *(seconds * fitting for seconds in causes.values()), labels=labels, colors=colours, linewidth=0)
     axis.plot(steps, total, color='black', linewidth=0.9, label=say('plot.step_time'))
     axis.set_ylabel(say('plot.seconds'))
 
@@ -80,6 +85,12 @@ def _title(speed: SpeedVerdict) -> str:
     if speed.measured:
         return say('plot.title_with_cause', trend=trend, cause=cause)
     return say('plot.title_with_likely_cause', trend=trend, cause=cause)
+
+
+def _mark_fatal_batch(axis: Axes, failure: Failure | None) -> None:
+    """Its step was never finished, so the timeline does not have it."""
+    if failure is not None and failure.step and failure.longest:
+        axis.plot(failure.step, failure.longest, 'X', color=_FAILURE_COLOUR, markersize=10, label=say('plot.fatal_batch'))
 
 
 def _mark_events(axis: Axes, diagnosis: Diagnosis, labelled: bool) -> None:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from ..runs.discovery import Sources
 from ..runs.records import Record
+from ._findings import Symptom
 from ._series import Parts, Timeline
+from ._situation import Situation
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Sign:
     stacks: str = ''  # of a stall or a crash
     step_is_exact: bool = True  # False: that step or a later one
     detail: str = ''
+    is_only_likely: bool = False
 
 
 @dataclass
@@ -52,6 +55,9 @@ class Speed:
     check: str | None = None
     standing_costs: dict[str, float] = field(default_factory=dict)
     parts: Parts = field(default_factory=Parts)
+    pause_seconds: float = 0.
+    is_shuffled: bool = False
+    is_noisy: bool = False
 
     @property
     def cause(self) -> str | None:
@@ -71,3 +77,6 @@ class Report:
     fallbacks: list[Record]  # each has `rank` and `step`
     notes: list[str]
     has_records: bool
+    # These two are private: `render` and `plot` need them to say all that the command says.
+    _health: tuple[Symptom, ...] = field(default=(), repr=False)
+    _situation: Situation = field(default=Situation(), repr=False)

@@ -3,12 +3,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..runs._facts import Attempt, RankFacts, RecordedError
+from ..runs._facts import Attempt, Place, RankFacts, RecordedError
 from ..runs._stacks import crash_heading, main_frames
 from . import _causes
 from ._clues import Cause, Clue
 from ._findings import Finding, quote, shown
-from ._table import INNERMOST_FRAMES, classify
+from ._table import classify
 
 
 def record_clues(ranks: Sequence[RankFacts]) -> list[Clue]:
@@ -17,7 +17,7 @@ def record_clues(ranks: Sequence[RankFacts]) -> list[Clue]:
 
 
 def _just_stops(attempt: Attempt) -> bool:
-    return not (attempt.ended or attempt.error or attempt.alive or attempt.last_stack)
+    return not (attempt.ended or attempt.error or attempt.alive or attempt.last_stack or attempt.is_cut)
 
 
 def _clues_of(rank: RankFacts) -> Iterator[Clue]:
@@ -38,13 +38,14 @@ def _clues_of(rank: RankFacts) -> Iterator[Clue]:
 
 
 def _at_the_end(rank: RankFacts, cause: Cause, evidence: Finding) -> Clue:
-    return Clue(cause, evidence, rank.number, *rank.attempt.place)
+    return Clue(cause, evidence, rank.number, *rank.attempt.place, step_is_exact=not rank.attempt.is_cut)
 
 
 def _from_error(error: RecordedError, rank: int) -> Clue:
-    cause = classify(error.line, '\n'.join(error.frames[-INNERMOST_FRAMES:]))
+    cause = classify(error.line, error.frames)
     detail = shown('detail.while_fetching') if error.stage == 'data' else None
-    return Clue(cause, quote(error.line), rank, *error.place, detail=detail)
+    place = Place(phase='setup') if cause.precedes_training else error.place
+    return Clue(cause, quote(error.line), rank, *place, detail=detail, words='\n'.join([error.line, *error.frames]))
 
 
 def _from_stack(rank: RankFacts) -> Clue:
@@ -52,19 +53,21 @@ def _from_stack(rank: RankFacts) -> Clue:
     if heading is None:
         return _at_the_end(rank, _causes.SIGNAL, shown('evidence.sigterm', rank=rank.number))
     evidence = shown('evidence.crashed_in', line=heading, frame=str(frames[0])) if frames else quote(heading)
-    return _at_the_end(rank, classify(heading, ''), evidence)
+    return _at_the_end(rank, classify(heading, ()), evidence)
 
 
 def _from_silence(rank: RankFacts, silent: Sequence[RankFacts]) -> Clue:
-    """SIGKILL is known by leaving no stack, so only where every other signal would have left one."""
-    if unwatched := rank.attempt.unwatched_signals:
-        cause, detail = _causes.SILENT_END, shown('detail.unwatched', signals=unwatched)
+    """SIGKILL is known by leaving no stack, so only where the usual signals would have left one."""
+    unwatched = rank.attempt.unwatched_signals
+    if unwatched or not rank.attempt.has_stack_file:
+        cause = _causes.SILENT_END
+        detail = shown('detail.unwatched', signals=unwatched) if unwatched else shown('detail.no_stack_file')
         alone = shown('evidence.unwatched_rank_stops', rank=rank.number)
         together = shown('evidence.unwatched_ranks_stop', count=len(silent))
     else:
         cause, detail = _causes.KILLED, None
         alone = shown('evidence.rank_stops', rank=rank.number)
         together = shown('evidence.ranks_stop', count=len(silent))
-    clue = _at_the_end(rank, cause, alone)._replace(detail=detail, is_silence=True)
+    clue = _at_the_end(rank, cause, alone)._replace(detail=detail, is_silence=True, is_only_likely=detail is None)
     # Nothing shows which of several went first.
     return clue if len(silent) == 1 else clue._replace(evidence=together, rank=None, micro=None)

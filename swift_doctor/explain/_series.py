@@ -39,6 +39,8 @@ class Parts:
     causes: dict[str, np.ndarray] = field(default_factory=dict)
     lengths: dict[str, np.ndarray] = field(default_factory=dict)  # `data_order`, in its three parts
     lag: np.ndarray | None = None  # [rank, entry]: own time that the rank's batches do not account for
+    # What the fit cannot tell new shapes from, so that they have no part: `data_order` or `fixed`
+    like_new_shapes: str | None = None
 
 
 def without_hiccups(seconds: np.ndarray) -> np.ndarray:

@@ -5,53 +5,77 @@ import numpy as np
 from dataclasses import replace
 from typing import NamedTuple
 
-from ._findings import SpeedVerdict, likely, shown
+from . import _situation as asks
+from ._clues import Sentence
+from ._findings import Finding, SpeedVerdict, likely, shown
 from ._series import Parts, Timeline, without_hiccups
+from ._situation import Situation
+from ._table import in_full
 from .attribution import attribute
-from .trend import MIN_ENTRIES, Trend, find_trend, wearing_off
+from .trend import Trend, find_trend, wearing_off
 
 JITTER_SECONDS = 0.025  # A busy host moves a step by this much, with no cause in the run.
 _LEAST_STANDING_SHARE = 0.2  # Every run waits and saves a little. From this share of its time on, it is worth mending.
 
-# The guesses for a bare log, each with its cause. The catalogue has the `reason` and the `check` of each.
-GUESSES = {'sawtooth': 'data_order', 'unshuffled': 'data_order', 'plans': 'new_shapes', 'bare_log': 'unexplained'}
+
+class _Guess(NamedTuple):
+    cause: str
+    check: Sentence  # what settles it where a replay cannot
+
+
+_MEASURE = Sentence('check.measure')
+# The guesses for a bare log. The catalogue has the `reason` of each.
+GUESSES = {
+    'sawtooth': _Guess('data_order', Sentence('check.sawtooth', changes={'no_grouping': None})),
+    'unshuffled': _Guess('data_order', Sentence('check.unshuffled', changes={'shuffle': None})),
+    'streamed': _Guess('data_order', Sentence('check.streamed')),
+    'plans': _Guess('new_shapes', Sentence('check.plans', changes={'flash_attention': None})),
+    'plans_or_order': _Guess('unexplained', _MEASURE),
+    'bare_log': _Guess('unexplained', _MEASURE),
+}
 
 
 class Hints(NamedTuple):
-    """What else is known about a run whose causes were not measured."""
+    """What else is known about a run."""
     unshuffled: bool = False
     no_cudnn: bool = False
     cudnn_failed: bool = False
+    shuffled: bool = False
+    can_be_replayed: bool = False
 
 
-def judge_speed(timeline: Timeline, hints: Hints) -> SpeedVerdict:
+def judge_speed(timeline: Timeline, hints: Hints, situation: Situation = Situation()) -> SpeedVerdict:
     total, measured = timeline.total, timeline.data_wait is not None or timeline.is_replayed
-    parts = attribute(timeline) if len(total) >= MIN_ENTRIES else Parts()
-    trend = find_trend(timeline.steps, total)
+    trend, mean = find_trend(timeline.steps, total), _mean_seconds(timeline, total)
+    unknown = SpeedVerdict('unknown', len(total), mean, measured=measured)
+    unknown.pause_seconds = _mean_seconds(timeline, timeline.pauses) or 0.
+    if trend.direction == 'unknown':
+        return unknown
+    parts = attribute(timeline, hints.no_cudnn)
     if trend.pattern is None and 'new_shapes' in parts.causes:
         trend = wearing_off(total, parts.causes['new_shapes']) or trend
-    mean = _mean_seconds(timeline)
-    if trend.direction == 'unknown':
-        return SpeedVerdict('unknown', len(total), mean, measured=measured)
-    steady = SpeedVerdict('steady', len(total), mean, measured=measured, parts=parts)
+    steady = replace(unknown, trend='steady', parts=parts, is_noisy=trend.is_noisy)
     steady.standing_costs = _standing_costs(total, parts)
     if parts.lag is not None and 'slow_rank' in steady.standing_costs:
         steady.slow_rank = timeline.ranks[int(parts.lag.mean(1).argmax())]
     if trend.pattern is None:
         return steady
     verdict = _with_change(steady, timeline, trend)
+    if parts.like_new_shapes == verdict.pattern_cause:
+        return _without_cause(verdict, situation)
     if not measured:
-        return _as_likely(verdict, timeline, hints)
+        return _as_likely(verdict, timeline, hints, situation)
     is_jitter = verdict.pattern_cause == 'unexplained' and abs(sum(verdict.changes.values())) < JITTER_SECONDS
     return steady if is_jitter else verdict
 
 
-def _mean_seconds(timeline: Timeline) -> float | None:
+def _mean_seconds(timeline: Timeline, seconds: np.ndarray) -> float | None:
     """An entry of the records is one step. One of a log stands for all steps since the entry before."""
     if not len(timeline.steps):
         return None
-    weights = None if timeline.data_wait is not None else np.diff(timeline.steps, prepend=timeline.steps[0] - 1)
-    return float(np.average(timeline.total, weights=weights))
+    starts = np.append(timeline.steps[0] - 1, timeline.steps[:-1]) if timeline.starts is None else timeline.starts
+    weights = None if timeline.data_wait is not None else timeline.steps - starts
+    return float(np.average(seconds, weights=weights))
 
 
 def _standing_costs(total: np.ndarray, parts: Parts) -> dict[str, float]:
@@ -91,21 +115,48 @@ def _with_change(steady: SpeedVerdict, timeline: Timeline, trend: Trend) -> Spee
         slow_rank=slow_rank)
 
 
-def _as_likely(verdict: SpeedVerdict, timeline: Timeline, hints: Hints) -> SpeedVerdict:
-    if timeline.work is not None or verdict.pattern_cause == 'eval_or_save':
+def _without_cause(verdict: SpeedVerdict, situation: Situation) -> SpeedVerdict:
+    """The fit gave the change to lengths only because new shapes were left out of it."""
+    causes = {name: seconds for name, seconds in verdict.parts.causes.items() if name != 'data_order'}
+    return replace(
+        verdict,
+        pattern_cause='unexplained',
+        changes={},
+        length_changes={},
+        parts=replace(verdict.parts, causes=causes, lengths={}),
+        check=in_full(GUESSES['plans'].check, situation))
+
+
+def _as_likely(verdict: SpeedVerdict, timeline: Timeline, hints: Hints, situation: Situation) -> SpeedVerdict:
+    if timeline.work is not None:
         return replace(verdict, reason=likely('reason.logged_means'), check=shown('check.logged_means'))
-    guess = _guess(verdict, hints)
-    reason, check = likely(f'reason.{guess}'), shown(f'check.{guess}')
-    return replace(verdict, pattern_cause=GUESSES[guess], reason=reason, check=check, changes={})  # It has no figures.
+    if verdict.pattern_cause == 'eval_or_save':
+        return replace(verdict, reason=likely('reason.logged_evaluations'))
+    name = _guess(verdict, hints, situation)
+    guess, reason = GUESSES[name], likely(f'reason.{name}')
+    if guess.cause == 'new_shapes' and not hints.shuffled:
+        reason = likely('join.two_sentences', first=reason, second=shown('reason.order_is_open'))
+    check = _check(guess, hints, situation)
+    # It has no figures.
+    return replace(verdict, pattern_cause=guess.cause, reason=reason, check=check, changes={}, is_shuffled=hints.shuffled)
 
 
-def _guess(verdict: SpeedVerdict, hints: Hints) -> str:
+def _check(guess: _Guess, hints: Hints, situation: Situation) -> Finding:
+    if hints.can_be_replayed:
+        return shown('check.replay', run=asks.to_paste(situation.paths))
+    if guess.check is _MEASURE and asks.can_be_patched(situation):
+        return shown('check.patch')
+    return in_full(guess.check, situation)
+
+
+def _guess(verdict: SpeedVerdict, hints: Hints, situation: Situation) -> str:
+    arguments = situation.arguments
     if verdict.pattern == 'sawtooth':
-        return 'sawtooth'
+        is_ruled_out = hints.shuffled and not arguments.group_by_length
+        return 'bare_log' if is_ruled_out else 'sawtooth'
     if verdict.trend == 'faster' and hints.cudnn_failed:
-        return 'plans'
+        return 'plans_or_order' if hints.unshuffled else 'plans'
     if hints.unshuffled:
-        return 'unshuffled'
-    if verdict.trend == 'faster' and verdict.pattern == 'drift' and not hints.no_cudnn:
-        return 'plans'
-    return 'bare_log'
+        return 'streamed' if arguments.streaming else 'unshuffled'
+    has_varying_shapes = not (hints.no_cudnn or asks.generates(situation))
+    return 'plans' if verdict.trend == 'faster' and verdict.pattern == 'drift' and has_varying_shapes else 'bare_log'

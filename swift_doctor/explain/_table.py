@@ -2,30 +2,52 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from . import _causes
-from ._clues import Cause, Sentence, Situation
-from ._findings import Finding, shown
+from ._clues import Cause, Sentence
+from ._findings import Certainty, Finding, likely, quote, shown
+from ._settings import spelled
+from ._situation import Situation
 
 CAUSES = tuple(row for row in vars(_causes).values() if isinstance(row, Cause))  # in the order of blame
-SIGNS = tuple(dict.fromkeys(sign for cause in CAUSES for sign in cause.signs))
 CATCH_ALL = next(cause for cause in CAUSES if cause.is_catch_all)
-INNERMOST_FRAMES = 3  # Further out, every traceback has the model and the trainer in it.
+SIGNS = tuple(dict.fromkeys(sign for cause in CAUSES if cause is not CATCH_ALL for sign in cause.signs))
+_INNERMOST_FRAMES = 3  # Further out, every traceback has the model and the trainer in it.
 
 
-def classify(message: str, innermost_frames: str) -> Cause:
-    for cause in CAUSES:
-        if not cause.is_catch_all and any(re.search(sign, message) for sign in cause.signs):
-            places = [innermost_frames, message] if cause.frames_may_be_in_message else [innermost_frames]
-            if any(re.search(cause.frames, place) for place in places):
+def classify(message: str, frames: Sequence[str], is_raised: bool = True) -> Cause:
+    """By the first line if that tells, since the lines after it may be anybody's."""
+    innermost, every_frame = '\n'.join(frames[-_INNERMOST_FRAMES:]), '\n'.join(frames)
+    for text in dict.fromkeys([message.partition('\n')[0], message]):
+        for cause in CAUSES:
+            patterns = (*cause.signs, *(cause.messages if is_raised else ()))
+            if cause.is_catch_all or not any(re.search(pattern, text) for pattern in patterns):
+                continue
+            places = [innermost, text] if cause.frames_may_be_in_message else [innermost]
+            is_there = any(re.search(cause.frames, place) for place in places) and re.search(cause.within, every_frame)
+            if is_there and cause.figures_fit(message):
                 return cause
     return CATCH_ALL
 
 
-def headline(cause: Cause) -> Finding:
-    return Finding(f'headline.{cause.code}', {}, cause.certainty)
+def headline(cause: Cause, is_only_likely: bool = False) -> Finding:
+    words = Finding(f'headline.{cause.code}', {}, cause.certainty)
+    return likely('failure.likely', what=words) if is_only_likely or cause.certainty is Certainty.LIKELY else words
 
 
 def that_apply(sentences: Iterable[Sentence], situation: Situation) -> tuple[Finding, ...]:
-    return tuple(shown(each.code, **each.figures(situation)) for each in sentences if each.when(situation))
+    return tuple(in_full(each, situation) for each in sentences if each.when(situation))
+
+
+def in_full(sentence: Sentence, situation: Situation) -> Finding:
+    words = shown(sentence.code, **sentence.figures(situation))
+    changes = sentence.changes(situation) if callable(sentence.changes) else sentence.changes
+    tool = situation.arguments.tool
+    settings = [spelled(tool, name, '' if value is None else str(value)) for name, value in changes.items()]
+    if listed := tuple(quote(f'`{setting}`') for setting in settings if setting):
+        if any(re.search('[ =]', setting) for setting in settings if setting):
+            words = shown('advice.with_values', advice=words, settings=listed)
+        else:
+            words = shown('advice.with_names', advice=words, settings=listed)
+    return shown('join.two_sentences', first=words, second=shown(sentence.warning)) if sentence.warning else words

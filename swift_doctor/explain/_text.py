@@ -1,11 +1,12 @@
 """A diagnosis as text. It lays out what was found, and decides nothing."""
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
 from .._catalogue import say
-from ..text import one_line
+from ..text import one_line, printable
 from ._findings import Certainty, Diagnosis, Failure, SpeedVerdict
 from ._wording import listed, paragraph, word
 
@@ -15,19 +16,35 @@ _INDENT, _WRAP_INDENT = '  ', '     '
 _SOURCE_CHARS, _EVIDENCE_CHARS, _NOTE_CHARS, _LISTED_RECOVERIES = 200, 200, 300, 4
 _NAMED_PHASES = ('setup', 'eval', 'save')  # A step without a phase is one of training.
 _WHOLE_SECONDS_FROM = 100  # Three digits would turn into an exponent soon after.
+_LEAST_PAUSE_SHARE = 0.02  # Less does not show in three digits.
+# What is to be pasted stands in backticks. A command quotes its paths, which may have backticks of their own.
+_TO_PASTE = re.compile(r"""`swift-doctor(?:'[^']*'|"'"|[^`'"])*`|`[^`]*`""")
+_UNBREAKABLE_SPACE = '\0'  # No printable text has it.
 
 
 def as_text(diagnosis: Diagnosis) -> str:
     failure = diagnosis.failure
     lines = [
         _heading(diagnosis),
-        *([say('failure.none')] if failure is None else _failure_lines(failure)),
+        *([_no_failure(diagnosis)] if failure is None else _failure_lines(failure)),
+        *(say('health.line', symptom=word(symptom.finding)) for symptom in diagnosis.health),
         *_speed_lines(diagnosis.speed),
         *_note_lines(diagnosis),
         *([] if failure is None else _remedy_lines(failure)),
     ]
+    return '\n'.join(map(_wrapped, lines))
+
+
+def _wrapped(line: str) -> str:
     wrap = textwrap.TextWrapper(WIDTH, subsequent_indent=_WRAP_INDENT, break_long_words=False, break_on_hyphens=False)
-    return '\n'.join(map(wrap.fill, lines))
+    line = _TO_PASTE.sub(lambda match: match[0].replace(' ', _UNBREAKABLE_SPACE), printable(line))
+    return wrap.fill(line).replace(_UNBREAKABLE_SPACE, ' ')
+
+
+def _no_failure(diagnosis: Diagnosis) -> str:
+    if diagnosis.state == 'unfinished':
+        return say('failure.unknown')
+    return say('failure.none_but_sick') if diagnosis.health else say('failure.none')
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:
@@ -52,6 +69,8 @@ def _failure_lines(failure: Failure) -> Iterator[str]:
 def _where(failure: Failure) -> Iterator[str]:
     if failure.step and failure.step_is_exact:
         yield say('failure.step', step=failure.step)
+    elif failure.step and failure.is_first_sight:
+        yield say('failure.step_or_earlier', step=failure.step)
     elif failure.step:
         yield say('failure.step_or_later', step=failure.step)
     if failure.phase in _NAMED_PHASES:
@@ -83,16 +102,27 @@ def _time(seconds: float | None) -> str:
 
 def _speed_lines(speed: SpeedVerdict) -> Iterator[str]:
     if speed.trend == 'unknown':
-        yield say('speed.unknown_at', mean=_time(speed.seconds)) if speed.seconds else say('speed.unknown')
-        return
-    if speed.steps is None:
-        yield say('speed.steady', mean=_time(speed.seconds))
-    else:
+        yield say('speed.unknown_at', mean=_time(speed.step_seconds)) if speed.seconds else say('speed.unknown')
+    elif speed.steps is not None:
         yield _pattern_line(speed, *speed.steps)
         yield from _indented(_cause_lines(speed))
-    yield from _indented(
-        say('speed.standing_cost', share=share, cause=_cause_name(cause, speed))
-        for cause, share in speed.standing_costs.items() if cause != speed.pattern_cause)
+    elif speed.is_noisy:
+        yield say('speed.noisy', mean=_time(speed.step_seconds))
+    else:
+        yield say('speed.steady', mean=_time(speed.step_seconds))
+    yield from _indented(_standing_lines(speed))
+
+
+def _standing_lines(speed: SpeedVerdict) -> Iterator[str]:
+    if speed.pause_seconds > _LEAST_PAUSE_SHARE * (speed.seconds or 0) and speed.steps is None:
+        yield say('speed.pauses_add', seconds=_time(speed.pause_seconds))
+    elif speed.pause_seconds > _LEAST_PAUSE_SHARE * (speed.seconds or 0):
+        yield say('speed.pauses_included', seconds=_time(speed.pause_seconds))
+    for cause, share in speed.standing_costs.items():
+        if cause != speed.pattern_cause:
+            yield say('speed.standing_cost', share=share, cause=_cause_name(cause, speed))
+    if speed.parts.like_new_shapes:
+        yield say(f'indistinct.{speed.parts.like_new_shapes}')
 
 
 def _pattern_line(speed: SpeedVerdict, first: int, last: int) -> str:
@@ -131,6 +161,8 @@ def _claim(speed: SpeedVerdict) -> str:
     cause = _cause_name(speed.pattern_cause, speed)
     if speed.certainty is Certainty.LIKELY:
         claim = say('speed.likely_cause', cause=cause)
+    elif speed.certainty is Certainty.UNKNOWN:
+        claim = say('speed.unknown_cause')
     else:
         claim = say('speed.cause', cause=cause)
     if speed.is_data_order is False:

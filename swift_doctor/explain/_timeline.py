@@ -11,12 +11,14 @@ from ..runs._facts import MEMORY_COLUMNS, LoggedSteps, RecordedSteps, RunFacts
 from ..runs.progress import Progress
 from ._replayed import with_replayed_work
 from ._series import FEATURES, Timeline
+from .trend import MIN_ENTRIES
 
 # Under SWIFT_SDPA_GUARD=auto the first steps alone pay for plans. They are left out where enough others remain.
 _LEAST_STEPS_WITHOUT_WARM_UP = 10 * UNPROVEN_IN_TRAINING
 _LEAST_SHARE_OF_STEPS = 0.8  # Only steps of all ranks count, so a rank whose records were cut off early is left out.
 _LOG_ENTRIES_PER_RECORD = 2  # Records say more than a log, so they give way only to one this many times as long.
-_TICKS_PER_STRETCH = 5  # With fewer, the rounding of the clock would pass for a change of speed.
+# With few ticks in a stretch, the rounding of the clock is much of it. So only a short run makes do with fewer.
+_TICKS_PER_STRETCH, _WANTED_STRETCHES = (5, 3, 2, 1), 15
 # The mean speed may be printed with only four digits, so steps x speed beats whole seconds up to this many.
 _REFINABLE_SECONDS, _REFINED_TICK_SHARE, _FINEST_TICK = 1000, 5e-4, 1e-4
 # Bounds that no real run reaches. They keep damaged numbers from becoming infinite or dividing by zero.
@@ -146,13 +148,22 @@ def _from_step_keys(log: LoggedSteps) -> Timeline:
 def _from_clock(progress: Progress, log: LoggedSteps) -> Timeline:
     steps = np.array(progress.steps, dtype=float)
     elapsed, tick = _refined(progress)
-    starts, ends = _stretches(elapsed, np.array(progress.attempts), _TICKS_PER_STRETCH * tick)
+    starts, ends = _enough_stretches(elapsed, np.array(progress.attempts), tick)
     spent, evaluating = elapsed[ends] - elapsed[starts], _evaluations(log, steps[starts], steps[ends])
     seconds = (spent - evaluating).clip(tick / 2) / (steps[ends] - steps[starts])
     timeline = Timeline(steps[ends], seconds, spread_pauses(steps[ends], evaluating), starts=steps[starts])
     if 'memory(GiB)' in progress.columns:
         timeline.memory['reserved_mib'] = np.array(progress.columns['memory(GiB)'])[ends].clip(0, _MOST_GIB) * 1024
     return timeline
+
+
+def _enough_stretches(elapsed: np.ndarray, attempts: np.ndarray, tick: float) -> tuple[np.ndarray, np.ndarray]:
+    for ticks in _TICKS_PER_STRETCH:
+        starts, ends = _stretches(elapsed, attempts, ticks * tick)
+        if len(starts) >= _WANTED_STRETCHES:
+            break
+    # Where even single ticks give no trend, a mean is all that is wanted, and that must not be mostly rounding.
+    return (starts, ends) if len(starts) >= MIN_ENTRIES - 1 else _stretches(elapsed, attempts, _TICKS_PER_STRETCH[0] * tick)
 
 
 def _stretches(elapsed: np.ndarray, attempts: np.ndarray, least_seconds: float) -> tuple[np.ndarray, np.ndarray]:

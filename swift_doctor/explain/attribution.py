@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 from collections.abc import Mapping
 
+from ._correlation import correlation, p_of_correlation
 from ._series import FEATURES, Parts, Timeline
 
 BLOCK = 8  # So many neighbouring entries are compared: few enough that a drift does not show among them.
@@ -22,10 +23,13 @@ _DRIFT_ROUNDS, _LAG_ROUNDS = 4, 3  # of weighing and fitting again; by then the 
 _FIRST_TRUST, _LEAST_TRUST = 0.02, 1e-3
 _INDEPENDENT_BLOCKS = 8  # A drift makes the blocks move together, so they weigh as this many however many they are.
 _ENTRIES_PER_LAG, _MOST_LAGS = 5, 40  # Lag is a median over a stretch, so that noise does not pass for a slow rank.
+_LEAST_OWN_SHARE = 0.3  # With less of its own, a feature's price is ten times as uncertain as it could be.
+_PROOF, _LEAST_WITNESSES = 1e-4, 3  # Noise on a busy host is not normal, so the test is strict and needs several steps.
 _TINY, _LEAST_SECONDS = 1e-12, 1e-9  # against dividing by zero
 
 
-def attribute(timeline: Timeline) -> Parts:
+def attribute(timeline: Timeline, no_cudnn: bool = False) -> Parts:
+    """With `no_cudnn`, new shapes get a part only if the times prove that they cost something."""
     parts = Parts({'eval_or_save': timeline.pauses})
     compute = timeline.seconds
     if timeline.data_wait is not None:
@@ -38,13 +42,46 @@ def attribute(timeline: Timeline) -> Parts:
         parts.lag = _lag(timeline.work, timeline.own_seconds)
         straggle, most_straggle_price = parts.lag.max(0), _most_straggle_price(compute, timeline.own_seconds)
     work, price = _fit_slowest_rank(timeline.work, straggle, compute, most_straggle_price)
+    rival = _rival_of_new_shapes(work)
+    is_doubtful = (no_cudnn or rival is not None) and not _proves_new_shapes(work, compute - price['straggle'] * straggle)
+    if is_doubtful:
+        without_shapes = timeline.work * [name != 'new_shapes' for name in FEATURES]
+        work, price = _fit_slowest_rank(without_shapes, straggle, compute, most_straggle_price)
+        parts.like_new_shapes = None if no_cudnn else rival
     parts.lengths = _cost_of_lengths(work, price)
     if work['tokens'].any():
         parts.causes['data_order'] = np.sum(list(parts.lengths.values()), axis=0)
+    if work['tokens'].any() and not is_doubtful:
         parts.causes['new_shapes'] = price['new_shapes'] * work['new_shapes']
     if parts.lag is not None:
         parts.causes['slow_rank'] = price['straggle'] * straggle
     return parts
+
+
+def _apart_from_lengths(values: np.ndarray, work: Mapping[str, np.ndarray]) -> np.ndarray:
+    """What lengths and a constant cannot stand in for."""
+    others = np.column_stack([*(work[name] for name in FEATURES if name != 'new_shapes'), np.ones(len(values))])
+    others = others / np.linalg.norm(others, axis=0).clip(_TINY)
+    return values - others @ np.linalg.lstsq(others, values, rcond=None)[0]
+
+
+def _rival_of_new_shapes(work: Mapping[str, np.ndarray]) -> str | None:
+    """Where every shape is new, their cost is the fixed cost under another name. They may follow the lengths too."""
+    shapes = work['new_shapes']
+    least = _LEAST_OWN_SHARE * np.linalg.norm(shapes)
+    if np.linalg.norm(shapes - shapes.mean()) < least:
+        return 'fixed'
+    return 'data_order' if np.linalg.norm(_apart_from_lengths(shapes, work)) < least else None
+
+
+def _proves_new_shapes(work: Mapping[str, np.ndarray], compute: np.ndarray) -> bool:
+    """Steps with more new shapes than their neighbours take longer than these, whatever their lengths."""
+    within = {name: values - _block_means(values) for name, values in work.items()}
+    shapes = _apart_from_lengths(within['new_shapes'], within)
+    seconds = _apart_from_lengths(compute - _block_means(compute), within)
+    if np.sum(shapes**2) <= _LEAST_WITNESSES * max(np.max(shapes**2), _LEAST_SECONDS):
+        return False
+    return correlation(shapes, seconds) > 0 and p_of_correlation(shapes, seconds) < _PROOF
 
 
 def _most_straggle_price(compute: np.ndarray, own_seconds: np.ndarray) -> float:
@@ -62,7 +99,8 @@ def _fit_slowest_rank(work: np.ndarray, straggle: np.ndarray, compute: np.ndarra
     entries, slowest = np.arange(len(compute)), work[..., FEATURES.index('padded')].argmax(0)
     for _ in range(2 if len(work) > 1 else 1):
         features = work[slowest, entries].astype(float)
-        terms = np.column_stack([features, straggle, np.ones(len(compute))])
+        # A feature that never varies would take the fixed cost for its own.
+        terms = np.column_stack([features * (np.ptp(features, axis=0) > 0), straggle, np.ones(len(compute))])
         price = dict(zip(_TERMS, _fit_through_drift(terms, compute, most_straggle_price)))
         slowest = (work @ np.array([price[name] for name in FEATURES], dtype=work.dtype)).argmax(0)
     return dict(zip(FEATURES, features.T)), price

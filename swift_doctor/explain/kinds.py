@@ -7,7 +7,7 @@ from ._conversions import to_kind
 from ._public_types import Kind
 
 SAME_STEP = say('meaning.same_step')
-ROWS = say('remedy.rows')
+ROWS = say('remedy.rows', run='RUN')
 KINDS = tuple(map(to_kind, _table.CAUSES))
 
 # The names of the first release. A new cause needs none.
@@ -35,4 +35,4 @@ CPU_FALLBACK = to_kind(_causes.CPU_FALLBACK)
 
 def classify(message: str, innermost_frames: str) -> Kind:
     """Any error that is nothing more specific is an `EXCEPTION`."""
-    return to_kind(_table.classify(message, innermost_frames))
+    return to_kind(_table.classify(message, [innermost_frames]))

@@ -22,4 +22,5 @@ def explain(paths: Sequence[str]) -> Report:
     sources = discover(paths)
     run = read_facts(sources, SIGNS)
     blame = weigh_clues(run)
-    return to_report(sources, conclude(run, blame), blame.chosen, has_records=bool(run.ranks))
+    diagnosis, situation = conclude(run, blame)
+    return to_report(sources, diagnosis, blame.chosen, situation)

@@ -9,6 +9,7 @@ from ._sawtooth import find_teeth
 from ._series import without_hiccups
 
 MIN_ENTRIES = 10
+_LEAST_ENTRIES = MIN_ENTRIES - 1  # Ten timed steps give no more: the first has no start, or is warm-up.
 MIN_CHANGE = 1.10  # A smaller change is steady, however certain it is.
 SIGNIFICANCE = 0.002  # Strict, because even block means wander together a little.
 
@@ -18,8 +19,8 @@ _MOST_BLOCKS, _LONG_RUN, _MOST_BLOCKS_OF_LONG_RUN = 20, 1000, 40
 _BLOCKS_PER_LEVEL = 2  # One odd block is no level.
 _EDGE_SHARE = 0.15  # The start and the end of a drift: short enough to show most of it, and long enough for a mean.
 _JUMP_ADVANTAGE = 0.6  # Two levels fit many a drift nearly as well, so their error must be this share of a curve's.
-# With so few entries, a change so large that is not certain is no reason to say "steady".
-_FEW_ENTRIES, _LARGE_CHANGE = 30, 1.4
+# With so few entries nothing is ever certain, so for a change this large a weaker test must do.
+_FEW_ENTRIES, _LARGE_CHANGE, _WEAK_SIGNIFICANCE = 30, 1.4, 0.05
 _TOOTH_PARTS = 4  # The first quarter of each tooth is set against the last.
 
 # A slow spell is this many times as slow as the rest, and this many median deviations off, which noise never is.
@@ -37,10 +38,11 @@ class Trend:
     before: np.ndarray | None = None  # the two sets of entries that the pattern sets against each other
     after: np.ndarray | None = None
     period: float | None = None  # of a sawtooth, in entries
+    is_noisy: bool = False  # Its start and its end differ much, but no more than its steps do.
 
 
 def find_trend(steps: np.ndarray, seconds: np.ndarray) -> Trend:
-    if len(seconds) < MIN_ENTRIES:
+    if len(seconds) < _LEAST_ENTRIES:
         return Trend('unknown')
     seconds = without_hiccups(seconds)
     if teeth := find_teeth(seconds):
@@ -63,7 +65,8 @@ def wearing_off(seconds: np.ndarray, cost: np.ndarray) -> Trend | None:
 def _even_blocks(count: int) -> list[np.ndarray]:
     if count >= _LONG_RUN:
         return np.array_split(np.arange(count), _MOST_BLOCKS_OF_LONG_RUN)
-    return np.array_split(np.arange(count), int(np.clip(count // _ENTRIES_PER_BLOCK, MIN_ENTRIES, _MOST_BLOCKS)))
+    blocks = int(np.clip(count // _ENTRIES_PER_BLOCK, MIN_ENTRIES, _MOST_BLOCKS))
+    return np.array_split(np.arange(count), min(blocks, count))
 
 
 def _trend_of_sawtooth(steps: np.ndarray, seconds: np.ndarray, teeth: list[np.ndarray]) -> Trend:
@@ -93,9 +96,10 @@ def _level_change(steps: np.ndarray, seconds: np.ndarray, blocks: list[np.ndarra
         pattern, before, after = 'drift', np.concatenate(blocks[:edge]), np.concatenate(blocks[-edge:])
     ratio = seconds[after].mean() / seconds[before].mean()
     change = max(ratio, 1 / ratio)
-    if change >= MIN_CHANGE and _p_of_change(levels, split) < SIGNIFICANCE:
+    is_large_in_few = change > _LARGE_CHANGE and len(seconds) < _FEW_ENTRIES
+    if change >= MIN_CHANGE and _p_of_change(levels, split) < (_WEAK_SIGNIFICANCE if is_large_in_few else SIGNIFICANCE):
         return Trend('slower' if ratio > 1 else 'faster', pattern, before, after)
-    return Trend('unknown' if change > _LARGE_CHANGE and len(seconds) < _FEW_ENTRIES else 'steady')
+    return Trend('steady', is_noisy=bool(is_large_in_few))
 
 
 def _best_split(values: np.ndarray, margin: int) -> int:

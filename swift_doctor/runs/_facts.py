@@ -19,14 +19,91 @@ REPLAYED_COLUMNS = ('step', 'rank', 'micro', *LENGTH_COLUMNS, 'new_shapes', 'seq
 class Origin(NamedTuple):
     names: tuple[str, ...] = ()  # what the run is called: its folders, else its logs, else its record files
     folders: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()  # as the user gave them; none if one is a pipe, which no command can read again
+
+
+class Tool:
+    """What trained. Each has its own names for settings."""
+    SWIFT = 'ms-swift'
+    SWIFT_3 = 'ms-swift 3'  # which swift-doctor can neither patch nor replay
+    MEGATRON = 'Megatron-SWIFT'
+    LLAMAFACTORY = 'LlamaFactory'
+    TRL = 'TRL'
 
 
 class Arguments(NamedTuple):
-    """Of `args.json`. One that is not known has ms-swift's default."""
-    dataset_shuffle: bool = True
-    train_dataloader_shuffle: bool = True
-    streaming: bool = False
-    attn_impl: str = ''
+    """Those that advice depends on, by ms-swift's names. None is an argument that is not set, or not known."""
+    dataset_shuffle: bool | None = None
+    train_dataloader_shuffle: bool | None = None
+    streaming: bool | None = None
+    attn_impl: str | None = None
+    group_by_length: bool | None = None
+    packing: bool | None = None
+    padding_free: bool | None = None
+    lazy_tokenize: bool | None = None
+    max_length: int | None = None
+    max_pixels: int | None = None
+    truncation_strategy: str | None = None
+    strict: bool | None = None
+    per_device_train_batch_size: int | None = None
+    per_device_eval_batch_size: int | None = None
+    gradient_accumulation_steps: int | None = None
+    gradient_checkpointing: bool | None = None
+    predict_with_generate: bool | None = None
+    eval_accumulation_steps: int | None = None
+    tuner_type: str | None = None
+    rlhf_type: str | None = None
+    task_type: str | None = None
+    torch_dtype: str | None = None
+    fp16: bool | None = None
+    bf16: bool | None = None
+    quant_bits: int | None = None
+    learning_rate: float | None = None
+    use_liger_kernel: bool | None = None
+    use_logits_to_keep: bool | None = None
+    loss_scale: str | None = None
+    loss_type: str | None = None
+    enable_dft_loss: bool | None = None
+    enable_channel_loss: bool | None = None
+    label_smoothing_factor: float | None = None
+    sequence_parallel_size: int | None = None
+    deepspeed: str | None = None  # a name, a path or the config itself
+    fsdp: str | None = None
+    device_map: str | None = None
+    world_size: int | None = None
+    use_cpu: bool | None = None
+    ddp_timeout: int | None = None
+    ddp_find_unused_parameters: bool | None = None
+    dataloader_num_workers: int | None = None
+    dataloader_prefetch_factor: int | None = None
+    dataset_num_proc: int | None = None
+    save_total_limit: int | None = None
+    save_only_model: bool | None = None
+    resume_from_checkpoint: str | None = None
+    resume_only_model: bool | None = None
+    vllm_gpu_memory_utilization: float | None = None
+    # These are no arguments, but are read with them.
+    tool: str | None = None
+    is_complete: bool = False  # The files hold all arguments of ms-swift, which a replay needs.
+    has_all_flags: bool = False  # So None means that an argument is not set.
+    torch_version: tuple[int, ...] | None = None
+    device: str | None = None  # cpu | npu | rocm | cuda
+    is_multimodal: bool | None = None
+    use_reentrant: bool | None = None
+
+
+class DamagedArguments(NamedTuple):
+    path: str
+    error: str = ''  # of the JSON parser
+    mistyped: tuple[str, ...] = ()  # With neither, it is JSON, but no object.
+
+
+class Tally(NamedTuple):
+    times: int = 0
+    first_step: int | None = None
+
+    def with_one_at(self, step: int | None) -> Tally:
+        return Tally(self.times + 1, self.first_step if self.times else step)
 
 
 class Place(NamedTuple):
@@ -79,6 +156,9 @@ class Attempt(NamedTuple):
     last_stack: str  # what a crash or a signal left, if anything
     unwatched_signals: tuple[str, ...]  # these leave no stack
     cpu_reason: str | None  # why it trains on the CPU unasked
+    is_cut: bool = False  # Its records end inside a line, as they do when the disk is full.
+    has_stack_file: bool = True  # False if its records were renamed or piped, and so parted from it
+    silent_seconds: float = 0.  # since its last record
 
 
 class MicroBatch(NamedTuple):
@@ -93,6 +173,7 @@ class RankFacts(NamedTuple):
     steps: RecordedSteps
     attempt: Attempt  # the last
     batches: Mapping[int, tuple[MicroBatch, ...]]  # by step, of each step at which something happened to this rank
+    guard: str | None = None
 
 
 class LoggedSteps(NamedTuple):
@@ -103,13 +184,14 @@ class LoggedSteps(NamedTuple):
 
 
 class LoggedError(NamedTuple):
-    """A line that has one of the signs that were looked for, and is not known to be harmless."""
-    sign: str  # the pattern
-    matched: str
+    """An error that was raised, a traceback that was cut, or a line with a sign. None is known to be harmless."""
     line: str
+    message: str  # with the lines that follow it
     rank: int | None
-    frames: str  # of its traceback, if it has one
-    stands_alone: bool  # no words stand before it on its line
+    frames: tuple[str, ...] = ()  # as the records have them
+    has_heading: bool = False  # So no outer frame was cut off.
+    is_raised: bool = False
+    is_cut: bool = False
 
 
 class LoggedStall(NamedTuple):
@@ -130,6 +212,29 @@ class BadMetrics(NamedTuple):
     first_step: int | None
     first_line: str
     first_loss_is_sound: bool
+    has_nonfinite: bool = True  # False: they have only vanished.
+
+
+class MetricHealth(NamedTuple):
+    """Of all metric lines of the last attempt."""
+    lines: int = 0
+    nonfinite_losses: Tally = Tally()
+    nonfinite_norms: Tally = Tally()  # beside a loss that is finite
+    overflows_at_start: int = 0  # how many of those are the very first lines
+    zero_losses: Tally = Tally()
+    frozen_norms: Tally = Tally()  # the last lines, which all have `last_norm`
+    last_norm: float | None = None
+
+
+class LoggedRows(NamedTuple):
+    """What a log says of its dataset."""
+    replaced: int = 0  # At least so many failed to encode, and others took their place.
+    dropped: int = 0  # At least so many were left out before training.
+    before_dropping: int | None = None
+    error: str = ''  # of one of them
+    first_has_no_labels: bool = False
+    mean_length: float | None = None
+    longest: int | None = None
 
 
 # A bad gradient norm now and then is normal under float16. A bad loss never is, so one counts as several.
@@ -160,7 +265,13 @@ class LogFacts(NamedTuple):
     recovery: Recovery | None  # the first
     cpu_reason: str | None  # the line that shows it training on the CPU unasked
     warns_of_kernel_version: bool
-    uses_other_attention: bool  # than torch's SDPA
+    arguments: Arguments = Arguments()
+    health: MetricHealth = MetricHealth()
+    rows: LoggedRows = LoggedRows()
+    ended_at: int | None = None  # the step that the closing summary, or the bar after it, names
+    checkpoint: str | None = None  # the last that is known to be whole
+    is_patched: bool = False
+    silent_seconds: float = 0.  # since its file was written
 
 
 class ReplayedBatches(NamedTuple):
@@ -178,3 +289,5 @@ class RunFacts(NamedTuple):
     ranks: tuple[RankFacts, ...] = ()
     logs: tuple[LogFacts, ...] = ()
     replayed: ReplayedBatches | None = None
+    checkpoint: str | None = None  # the last whole one in its folders
+    damaged_arguments: DamagedArguments | None = None

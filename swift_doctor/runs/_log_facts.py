@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from swift_patch.diagnostics._schema import Kind
-from ._facts import BadMetrics, Collective, LogFacts, LoggedNonfinite, LoggedStall, LoggedSteps, Place, Recovery
+from ._arguments import logged_arguments
+from ._facts import (BadMetrics, Collective, LogFacts, LoggedNonfinite, LoggedRows, LoggedStall, LoggedSteps, Place,
+                     Recovery)
 from ._logged_errors import find_errors
 from ._messages import Message, split_messages, without_tags
 from .decoding import readable
@@ -15,11 +17,20 @@ _AFTER_STACKS = re.compile(r'\[WARNING:swift|Traceback \(most')
 _LONGEST_STACKS = 200_000  # In characters. Without a limit, all that follows a stall could pass for its stacks.
 _COLLECTIVE = re.compile(r'SeqNum=(\d{1,20}), OpType=(\w+), NumelIn=(\d{1,20})')
 _SOUND_LOSS = re.compile(r'''['"]loss['"]: ['"]?(?!0\.0['",}]|0['",}])\d''')  # A number, and not zero.
+_FILTERED = re.compile(r'Dataset filtered, origin length: (\d{1,12}), filtered dataset length: (\d{1,12})')
+_ROW_ERROR = re.compile(r'Error: [^\n]{0,200}(?=\s[^\n]{0,120}\s?[^\n]{0,120}There are errors in the )')
+_NO_LABELS = re.compile(r'(?:LABELS_IDS\] |label_ids:\n)\[-100[-01, ]*\]')
+_LENGTHS = re.compile(r'Dataset Token Length: (\d{1,9})\.\d+[^\n]{0,60}max=(\d{1,9})')
+_CHECKPOINT = re.compile(r'last_model_checkpoint: (\S{1,400}checkpoint-\d+)')
+_LONGEST_NAME = 60  # of an error
+_WORDS_OF_ENDING = 1 << 18  # At its end, where a shell names the command, and a user may have pasted it.
 
 
 def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
     """`signs` are the patterns by which errors are known."""
     ending, messages = split_messages(log.ending)
+    words = f'{log.opening}\n{log.ending[-_WORDS_OF_ENDING:]}'
+    checkpoints = _CHECKPOINT.findall(ending)
     notices = [message.notice for message in messages]
     last_step_at = len(without_tags(log.ending[:log.last_step_at]))
     return LogFacts(
@@ -41,7 +52,27 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
         recovery=_recovery(log),
         cpu_reason=cpu_reason(log),
         warns_of_kernel_version='kernel_warning' in log.facts,
-        uses_other_attention='other_attention' in log.facts)
+        arguments=logged_arguments(words),
+        health=log.health,
+        rows=_rows(log, words),
+        ended_at=log.ended_at if log.finished else None,
+        checkpoint=readable(checkpoints[-1]) if checkpoints else None,
+        is_patched='patched' in log.facts,
+        silent_seconds=log.silent_seconds)
+
+
+def _rows(log: Log, words: str) -> LoggedRows:
+    filtered = [(int(before), int(after)) for before, after in dict.fromkeys(_FILTERED.findall(log.opening))]
+    error, labels, lengths = _ROW_ERROR.search(words), _NO_LABELS.search(log.opening), _LENGTHS.search(log.opening)
+    name = re.split(r'[^\w.]', words[max(0, error.start() - _LONGEST_NAME):error.start()])[-1] if error else ''
+    return LoggedRows(
+        replaced=log.replaced_rows,
+        dropped=max(log.dropped_rows, sum(max(0, before - after) for before, after in filtered)),
+        before_dropping=filtered[0][0] if len(filtered) == 1 else None,
+        error=readable(name + error[0]) if error else '',
+        first_has_no_labels=labels is not None and set(re.findall(r'-?\d+', labels[0])) == {'-100'},
+        mean_length=float(lengths[1]) if lengths else None,
+        longest=int(lengths[2]) if lengths else None)
 
 
 def logged_steps(log: Log) -> LoggedSteps:
@@ -87,4 +118,5 @@ def _bad_metrics(log: Log) -> BadMetrics | None:
     if log.first_bad is None:
         return None
     step, line = log.first_bad
-    return BadMetrics(log.bad_logs, step, readable(line), first_loss_is_sound=bool(_SOUND_LOSS.search(line)))
+    is_sound = bool(_SOUND_LOSS.search(line))
+    return BadMetrics(log.bad_logs, step, readable(line), is_sound, has_nonfinite=not log.bad_logs_only_vanished)

@@ -1,11 +1,16 @@
-"""Finds the errors in the ending of a log, each with its rank and its traceback."""
+"""Finds the errors in the ending of a log, each with its rank and its traceback.
+
+Line breaks may be lost and the ranks' lines mixed, so it goes by marks: the heading of a traceback, a frame, the name
+of an error, and the signs that it is given. Each mark belongs to the rank whose prefix stands before it.
+"""
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
 from swift_patch.diagnostics._schema import Kind
 from ._facts import LoggedError
@@ -13,108 +18,243 @@ from ._messages import Message
 from ._old_logs import BEFORE_QUOTED_ERROR
 from .decoding import readable
 
-TRACEBACK = 'Traceback (most recent call last)'
 
-_MOST_MATCHES = 256  # Of one sign. Every rank repeats an error, and the first ones say all.
-# A log may have lost its line breaks, so each look around a sign has a limit, in characters.
-_LINE_BEFORE, _LINE_AFTER = 300, 600
+def _as_read(text: str) -> str:
+    return text.encode().decode('latin-1')
+
+
+# Of so many marks of one kind, the first and the last count. Every rank repeats an error, and the first ones say all.
+_MOST_FRAMES, _MOST_NAMES, _MOST_SIGNS = 20_000, 200, 32
+_KEPT_FRAMES = 200  # They reach from the error out to the training loop.
+_FRAMES_WITH_CODE = 40  # The innermost say what was being computed.
+# A log may have lost its line breaks, so each look around a mark has a limit, in characters.
+_LINE_BEFORE, _LINE_AFTER, _CODE_CHARS = 300, 900, 200
 _SHOWN_BEFORE = 120  # Of a line that names no error, this much before the sign is evidence.
 _WARNING_REACH = 150  # In such a line, a warning that starts this near owns the sign.
-_NAME_REACH = len('Exception: ')  # The name of an error may end this far into the sign.
-_LAUNCHER_NAME_REACH = 90  # Room for the launcher's error with its module path.
-_TRACEBACK_REACH = 200_000  # Room for the interleaved tracebacks of a node's ranks.
-_KEPT_FRAMES = 20_000  # Some hundred frames, which reach from the error out to the training loop.
-_LAST_FRAME_REACH = 1500  # An error that is further from the last frame does not belong to it.
-_LOGGER_REACH = 400  # Room for what a logger prints before a traceback.
+_OWN_LINES_REACH = 3000  # Room for the next lines of one rank among those of a node, or for a frame with its source.
+_MESSAGE_LINES = 8
 
-_RANK_PREFIX = re.compile(r'\[[Rr]ank ?(\d{1,6})\]')
+_HEADING = re.compile(r'Traceback \(most recent call last\)')
+_FRAME = re.compile(r'File "([^"\n]{1,500})", line \d+, in ?([\w<>.]*)')  # A web page swallows `<module>`.
+_BOXED_FRAME = re.compile(r'(\.py):\d+,? in ([\w<>.]+)')  # of rich and IPython
+_NAME_END = re.compile(r'E(?:rror|xception)(?=: |:?\n|:?\Z)')
+# After a frame, a line like this is the error, whatever it is called.
+_ANY_NAME = re.compile(r'(?m)^[> ]{0,2}((?:\w+\.)*[A-Z][a-z]+(?:[A-Z]\w+|(?<=\.Empty))(?:: .*)?)$')
+_RANK_PREFIX = re.compile(r'\[[Rr]ank ?(\d{1,6})\]:?')
 # Where the line breaks are lost, the start of the next line ends this one.
 _LINE_END = re.compile(r'\n|\[rank\d+\]: |Traceback \(most| [WE]\d{4} ')
-_ERROR_NAME = re.compile(r'[A-Za-z_.0-9]*(?:Error|Exception)(?=: |$)')
-# What may stand before an error that has lost its traceback: prefixes and time stamps, but no words.
-_ONLY_PREFIXES = re.compile(r'(?:[\s>`:|\dTZ.+-]|\[[^\]]*\]|\([^)]*\))*')
-_LOGGED_AND_SURVIVED = re.compile(r'(\[(?:INFO|WARNING):[\w.]+\] |Exception ignored [^\n]*\s[^\n]{0,60})\Z')
-# A sign that follows one of these is only spoken of: by a warning, or by the patch in a report on attention.
-_BEFORE_MERE_MENTION = ('Warning: ', '[INFO:swift.diagnostics', BEFORE_QUOTED_ERROR)
+_MESSAGE_END = re.compile(r'Traceback \(most|File "|\b[WE]\d{4} |\d%\||\[(?:INFO|WARNING|ERROR)|\n\n\n')
+# What may stand before an error that has lost its traceback: prefixes, time stamps and a bar, but no words.
+_ONLY_PREFIXES = re.compile(r'''(?:.*(?:it/s|s/it)\]|[\w.-]*\d: )?(?:[\s>`*"':|\dTZ.+-]|\[[^\]]*\]|\([^)]*\))*''')
+_AFTER_BAR = re.compile(r'(?:it/s|s/it)\]')
+_BOX = _as_read('\N{BOX DRAWINGS LIGHT VERTICAL}')  # Inside one stands source code, or a prompt and its completion.
+_SOURCE_CODE = re.compile(rf'(?:\b(?:raise|except|import|class) [\w., (]{{0,80}}\Z|{_BOX})')
+_CONTINUES_CHAIN = re.compile(r'above exception|Original \Z')
+_LOGGED_AND_SURVIVED = re.compile(r'(\[(?:INFO|WARNING):[\w.]+\] |Warning: [^\n]*|'
+                                  r'(?:Exception ignored |--- Logging error)[^\n]*\s[^\n]{0,60})\Z')
 # When ms-swift drops a bad row, it prints the traceback and then a warning that points up at it.
-_DROPPED_ROW_MARK = '\N{WHITE UP POINTING BACKHAND INDEX}'.encode().decode('latin-1')
-_ROOT_CAUSE = re.compile(r'(?s)Root Cause \(first observed failure\)(?=.{0,600}?\brank +: (\d{1,6}))')
+_DROPPED_ROW_MARK = _as_read('\N{WHITE UP POINTING BACKHAND INDEX}')
+# A sign that follows one of these is only spoken of: by a warning, or by the patch in a report on attention.
+_BEFORE_MERE_MENTION = ('Warning: ', '[INFO:swift', '[WARNING:swift]', BEFORE_QUOTED_ERROR, _BOX)
+_WRAPPER = re.compile(r': Caught \w+ in (?:DataLoader worker|replica|pin memory)')
+
+_LAUNCHER_FRAME = re.compile(r'torch.distributed.(?:run|launch|elastic)|accelerate.commands|bin.(?:torchrun|accelerate)')
+_LAUNCHER_SIGN = re.compile(r'local_rank|Root Cause')
+_ROOT_CAUSE = re.compile(r'(?s)Root Cause \(first observed failure\)(?=.{0,400}?\brank *: (\d{1,6}))')
 _FAILED_LOCAL_RANK = re.compile(r'failed \(exitcode: -?\d+\) local_rank: (\d{1,6})')
 
 
-class _Line(NamedTuple):
-    lead: str  # what stands before the name of the error, or before the sign if there is no name
-    text: str
-    start: int  # where `lead` ends in the log
-    rank: int | None  # by its prefix
-    is_harmless: bool
+@dataclass
+class _Output:
+    """Where one rank is in its output. Ranks without a prefix share one, so several tracebacks may be open."""
+    open_tracebacks: int = 0
+    has_heading: bool = False
+    survives: bool = False
+    frames: deque[re.Match[str]] = field(default_factory=lambda: deque(maxlen=_KEPT_FRAMES))
+    last_mark: int = 0
+    chain: list[int] = field(default_factory=list)  # where the errors stand that led to this traceback
 
 
-def find_errors(text: str, messages: Sequence[Message], signs: Iterable[str]) -> Iterator[LoggedError]:
-    matches = [match for sign in signs for match in islice(re.finditer(sign, text), _MOST_MATCHES)]
-    quoting = [message for message in messages if message.notice.kind == Kind.FALLBACK]
-    launcher = _Launcher(text)
-    for match in sorted(matches, key=re.Match.start):
-        line = _line_of(text, match)
-        if line.is_harmless or any(message.start <= match.start() < message.end for message in quoting):
-            continue
-        frames, survived = _traceback_before(text, line.start, line.rank)
-        if survived:
-            continue
-        # The prefix of a launcher's line is not that of the rank which the line is about.
-        rank = launcher.blamed_after(match) if line.rank is None or 'local_rank' in match[0] else line.rank
-        yield LoggedError(
-            sign=match.re.pattern,
-            matched=match[0],
-            line=readable(line.text),
-            rank=rank,
+def find_errors(text: str, messages: Sequence[Message], signs: Iterable[str]) -> list[LoggedError]:
+    """In their order."""
+    finder = _Finder(text, [message for message in messages if message.notice.kind == Kind.FALLBACK])
+    marks = [(match, take)
+             for pattern, most, take in ((_HEADING, _MOST_NAMES, finder.heading), (_FRAME, _MOST_FRAMES, finder.frame),
+                                         (_BOXED_FRAME, _MOST_FRAMES, finder.frame),
+                                         (_NAME_END, _MOST_NAMES, finder.name))
+             for match in _first_and_last(pattern, text, most)]
+    for match, take in sorted(marks, key=lambda mark: mark[0].start()):
+        take(match)
+    finder.end_tracebacks()
+    finder.add_signs(match for sign in signs for match in _first_and_last(re.compile(sign), text, _MOST_SIGNS))
+    return [error for _, error in sorted(finder.errors.items())]
+
+
+def _shown(before: str) -> str:
+    """What stands before a sign on its line, without a bar and without half a word."""
+    before = _AFTER_BAR.split(before)[-1]
+    return before if len(before) <= _SHOWN_BEFORE else before[-_SHOWN_BEFORE:].partition(' ')[2]
+
+
+def _first_and_last(pattern: re.Pattern[str], text: str, most: int) -> list[re.Match[str]]:
+    matches = pattern.finditer(text)
+    return [*islice(matches, most), *deque(matches, maxlen=most)]
+
+
+class _Finder:
+
+    def __init__(self, text: str, quoting: Sequence[Message]) -> None:
+        self.errors: dict[int, LoggedError] = {}  # by where they stand
+        self._text, self._launcher = text, _Launcher(text)
+        self._outputs: dict[int | None, _Output] = defaultdict(_Output)
+        self._quotations = _Spans((message.start, message.end) for message in quoting)
+        self._named_lines: list[tuple[int, int]] = []  # also of the errors that were survived
+
+    def heading(self, match: re.Match[str]) -> None:
+        rank = self._rank_at(match.start())
+        output, before = self._outputs[rank], self._text[max(0, match.start() - _LINE_BEFORE):match.start()]
+        self._end_if_left(rank, match.start())
+        if not (output.chain and _CONTINUES_CHAIN.search(before)):
+            output.chain, output.survives = [], bool(_LOGGED_AND_SURVIVED.search(before))
+        output.open_tracebacks, output.has_heading, output.last_mark = output.open_tracebacks + 1, True, match.end()
+
+    def frame(self, match: re.Match[str]) -> None:
+        rank = self._rank_at(match.start())
+        output = self._outputs[rank]
+        if not output.open_tracebacks:  # Its heading was cut off.
+            output.open_tracebacks, output.has_heading, output.survives, output.chain = 1, False, False, []
+        output.last_mark = match.end()
+        if not _LAUNCHER_FRAME.search(match[1]):
+            output.frames.append(match)
+
+    def name(self, match: re.Match[str]) -> None:
+        before = self._line_before(match.start())
+        lead = before.rstrip('ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.')
+        start, rank = match.start() - len(before) + len(lead), self._rank_at(match.start())
+        is_inside_another = self._named_lines and start < self._named_lines[-1][1]
+        if is_inside_another or _SOURCE_CODE.search(lead) or start in self._quotations:
+            return
+        self._end_if_left(rank, start)
+        if self._outputs[rank].open_tracebacks or _ONLY_PREFIXES.fullmatch(lead):
+            line = self._line_from(start)
+            self._named_lines.append((start, start + len(line)))
+            self._raise(start, line, rank)
+
+    def end_tracebacks(self) -> None:
+        for rank in list(self._outputs):
+            self._end_if_left(rank, len(self._text) + _OWN_LINES_REACH + 1)
+
+    def add_signs(self, matches: Iterable[re.Match[str]]) -> None:
+        named = _Spans(self._named_lines)
+        for match in matches:
+            at, before = match.start(), self._line_before(match.start())
+            is_launchers = bool(_LAUNCHER_SIGN.search(match[0]))
+            is_mentioned = any(mark in before[-_WARNING_REACH:] for mark in _BEFORE_MERE_MENTION)
+            if at in self._quotations or (not is_launchers and (at in named or is_mentioned)):
+                continue
+            rank = None if is_launchers else self._rank_at(at)  # Its prefix is not that of the rank that it is about.
+            rest = match[0] + self._line_from(match.end()) if '\n' in match[0] else self._line_from(at)
+            line = readable(_shown(before) + rest)
+            error = LoggedError(line, f'{match[0]}\n{line}', self._launcher.blamed_after(at) if rank is None else rank)
+            self.errors.setdefault(at, error)
+
+    def _end_if_left(self, rank: int | None, now: int) -> None:
+        """A traceback ends where no more of it has come for long: in an error with an unusual name, or cut off."""
+        output = self._outputs[rank]
+        if not output.open_tracebacks or now - output.last_mark <= _OWN_LINES_REACH:
+            return
+        if named := _ANY_NAME.search(_MESSAGE_END.split(self._own_lines(output.last_mark, rank), maxsplit=1)[0]):
+            self._raise(output.last_mark, named[1], rank)
+        elif not output.survives and (output.has_heading or len(output.frames) > 1) and output.frames:
+            frames = self._frames(output, rank)
+            line = readable(output.frames[-1][0]) if output.frames[-1].re is _FRAME else frames[-1]
+            self.errors[output.last_mark] = LoggedError(line, '', rank, frames, output.has_heading, is_cut=True)
+        output.open_tracebacks = 0
+        output.frames.clear()
+
+    def _raise(self, at: int, line: str, rank: int | None) -> None:
+        output = self._outputs[rank]
+        frames, in_traceback = self._frames(output, rank), output.open_tracebacks > 0
+        output.open_tracebacks, output.last_mark = max(0, output.open_tracebacks - 1), at
+        if not output.open_tracebacks:
+            output.frames.clear()
+        following = self._own_lines(at, rank)
+        if in_traceback and (output.survives or _DROPPED_ROW_MARK in following[:_LINE_AFTER]):
+            for earlier in output.chain:
+                self.errors.pop(earlier, None)
+            output.chain = [at]
+            return
+        if 'ChildFailedError' in line.partition(' ')[0]:
+            return
+        if in_traceback:
+            frames = self._join_chain(output, frames)
+            output.chain = [*output.chain[-_MESSAGE_LINES:], at]
+        more = _MESSAGE_END.split(following[len(line):], maxsplit=1)[0].split('\n')[:_MESSAGE_LINES]
+        self.errors[at] = LoggedError(
+            line=readable(line),
+            message=readable(line + '\n'.join(more)),
+            rank=self._launcher.blamed_after(at) if rank is None else rank,
             frames=frames,
-            stands_alone=bool(_ONLY_PREFIXES.fullmatch(line.lead)))
+            has_heading=in_traceback and output.has_heading,
+            is_raised=True)
+
+    def _join_chain(self, output: _Output, frames: tuple[str, ...]) -> tuple[str, ...]:
+        """Only one traceback of a chain has the outer frames: the last, or the first if it wraps a worker's."""
+        for at in output.chain:
+            if (earlier := self.errors.get(at)) is None:
+                continue
+            if _WRAPPER.search(earlier.line):
+                frames = (*self.errors.pop(at).frames, *frames)
+            else:
+                self.errors[at] = earlier._replace(frames=(*frames, *earlier.frames)[-2 * _KEPT_FRAMES:])
+        return frames
+
+    def _frames(self, output: _Output, rank: int | None) -> tuple[str, ...]:
+        """In the form that the records have."""
+        frames = []
+        for depth, match in enumerate(reversed(output.frames)):
+            file = match[1] if match.re is _FRAME else self._line_before(match.end(1)).rpartition(' ')[2]
+            code = self._own_lines(match.end(), rank).lstrip()[:_CODE_CHARS] if depth < _FRAMES_WITH_CODE else ''
+            code = re.split(r'\n|File "|[\w.]*(?:Error|Exception): ', code, maxsplit=1)[0]
+            frames.append(readable(f'{file}:{match[2]}: {code}'))
+        return tuple(reversed(frames))
+
+    def _line_before(self, at: int) -> str:
+        return self._text[max(0, at - _LINE_BEFORE):at].rpartition('\n')[2]
+
+    def _line_from(self, at: int) -> str:
+        return _LINE_END.split(self._text[at:at + _LINE_AFTER], maxsplit=1)[0]
+
+    def _rank_at(self, at: int) -> int | None:
+        prefixes = _RANK_PREFIX.findall(self._line_before(at))
+        return int(prefixes[-1]) if prefixes else None
+
+    def _own_lines(self, at: int, rank: int | None) -> str:
+        """What that rank prints from there on, without its prefix."""
+        first, *pieces = _RANK_PREFIX.split(self._text[at:at + _OWN_LINES_REACH])
+        return first + ''.join(piece for owner, piece in zip(pieces[::2], pieces[1::2]) if int(owner) == rank)
 
 
-def _line_of(text: str, match: re.Match[str]) -> _Line:
-    at = match.start()
-    before = text[max(0, at - _LINE_BEFORE):at].rpartition('\n')[2]
-    after = _LINE_END.split(text[at:at + _LINE_AFTER])[0]
-    names = [name for name in _ERROR_NAME.finditer(before + after[:_NAME_REACH]) if name.start() <= len(before)]
-    if names:
-        lead, introduction = before[:names[-1].start()], before[names[-1].start():]
-        line = introduction + after
-    else:
-        lead, introduction = before, before[-_WARNING_REACH:]
-        line = before[-_SHOWN_BEFORE:] + after
-    is_mentioned = any(mark in introduction for mark in _BEFORE_MERE_MENTION)
-    is_launchers_echo = 'ChildFailedError' in line[:_LAUNCHER_NAME_REACH]
-    prefixes = _RANK_PREFIX.findall(before)
-    rank = int(prefixes[-1]) if prefixes else None
-    return _Line(lead, line, at - len(before) + len(lead), rank, is_harmless=is_mentioned or is_launchers_echo)
+class _Spans:
+    """Stretches of the text, which do not overlap."""
 
+    def __init__(self, spans: Iterable[tuple[int, int]]) -> None:
+        self._spans = sorted(spans)
 
-def _traceback_before(text: str, end: int, rank: int | None) -> tuple[str, bool]:
-    """That rank's frames, out of the interleaved output of all; and whether the error was logged and survived."""
-    window = text[max(0, end - _TRACEBACK_REACH):end]
-    if rank is not None:
-        pieces = _RANK_PREFIX.split(window)
-        window = ''.join(piece for owner, piece in zip(pieces[1::2], pieces[2::2]) if int(owner) == rank)
-    head, heading, frames = window.rpartition(TRACEBACK)
-    last_frame = frames.rfind('File "')
-    if last_frame < 0 or len(frames) - last_frame > _LAST_FRAME_REACH:
-        return '', False
-    if re.search(r'(Error|Exception): .*\n', frames[last_frame:]):  # That traceback has had its error already.
-        return '', False
-    was_logged = bool(heading and _LOGGED_AND_SURVIVED.search(head[-_LOGGER_REACH:]))
-    return frames[-_KEPT_FRAMES:], was_logged or _DROPPED_ROW_MARK in text[end:end + _LINE_AFTER]
+    def __contains__(self, at: int) -> bool:
+        index = bisect_right(self._spans, (at, float('inf'))) - 1
+        return index >= 0 and at < self._spans[index][1]
 
 
 class _Launcher:
     """Which rank torchrun saw fail first: by its global number, if the summary is there."""
 
     def __init__(self, text: str) -> None:
-        self._root_causes = [(match.start(), int(match[1])) for match in _ROOT_CAUSE.finditer(text)]
-        self._local_ranks = [(match.start(), int(match[1])) for match in _FAILED_LOCAL_RANK.finditer(text)]
+        self._verdicts = [[(match.start(), int(match[1])) for match in _first_and_last(pattern, text, _MOST_NAMES)]
+                          for pattern in (_ROOT_CAUSE, _FAILED_LOCAL_RANK)]
 
-    def blamed_after(self, match: re.Match[str]) -> int | None:
-        for verdicts, start in ((self._root_causes, match.end()), (self._local_ranks, match.start())):
+    def blamed_after(self, start: int) -> int | None:
+        for verdicts in self._verdicts:
             at = bisect_left(verdicts, (start, 0))
             if at < len(verdicts):
                 return verdicts[at][1]

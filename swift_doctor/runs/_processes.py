@@ -26,5 +26,5 @@ def is_running(rank: Rank) -> bool:
         process = psutil.Process(start['pid'])
         is_same = abs(process.create_time() - start['process_start']) < _START_TOLERANCE_SECONDS
         return is_same and process.status() != psutil.STATUS_ZOMBIE
-    except (psutil.Error, KeyError, TypeError, ValueError):
+    except (psutil.Error, KeyError, TypeError, ValueError, OverflowError):
         return False

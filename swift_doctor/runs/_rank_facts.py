@@ -1,15 +1,20 @@
 """Turns a rank's records into facts."""
 from __future__ import annotations
 
+import re
+import time
 from collections.abc import Iterable, Iterator
 from typing import cast
 
 from swift_patch.diagnostics import _schema as schema
 from swift_patch.diagnostics._schema import Kind
-from ._facts import Attempt, MicroBatch, NonfiniteLosses, Place, RankFacts, RecordedError, RecordedSteps, Recovery
+from ._facts import (Arguments, Attempt, MicroBatch, NonfiniteLosses, Place, RankFacts, RecordedError, RecordedSteps,
+                     Recovery, Tool)
 from ._processes import is_running
 from ._stacks import last_own_dump
 from .records import Rank, read_step
+
+_DEVICE_MARKS = {'cpu': '^cpu', 'npu': '^npu', 'rocm': 'rocm', 'cuda': '^cuda'}  # torch calls ROCm `cuda` too.
 
 
 def rank_facts(rank: Rank, named_places: Iterable[Place] = ()) -> RankFacts:
@@ -25,7 +30,20 @@ def rank_facts(rank: Rank, named_places: Iterable[Place] = ()) -> RankFacts:
         places.append(attempt.nonfinite.first)
     steps = {place.step for place in places if isinstance(place.step, int) and place.micro is not None}
     batches = {step: tuple(_micro_batches(rank, step)) for step in steps}
-    return RankFacts(rank.number, cast(schema.Start, rank.start)['world_size'], recorded_steps(rank), attempt, batches)
+    start = cast(schema.Start, rank.start)
+    return RankFacts(rank.number, start['world_size'], recorded_steps(rank), attempt, batches, start.get('guard'))
+
+
+def recorded_arguments(rank: Rank) -> Arguments:
+    start = cast(schema.Start, rank.start)
+    torch, device = start.get('torch', ''), start.get('device', '').lower()
+    version = re.match(r'(\d{1,3})\.(\d{1,3})\.(\d{1,3})', torch)
+    kinds = [kind for kind, mark in _DEVICE_MARKS.items() if re.search(mark, f'{device} {torch}')]
+    return Arguments(
+        tool=Tool.SWIFT,
+        world_size=start['world_size'],
+        torch_version=tuple(map(int, version.groups())) if version else None,
+        device=kinds[0] if kinds else None)
 
 
 def recorded_steps(rank: Rank) -> RecordedSteps:
@@ -54,7 +72,10 @@ def _last_attempt(rank: Rank) -> Attempt:
         stall_stacks=None if stall is None else str(stall.get('stacks')),
         last_stack=last_own_dump(rank.last_stacks),
         unwatched_signals=() if unwatched is None else _texts(unwatched.get('signals')),
-        cpu_reason=None if on_cpu is None else str(on_cpu.get('reason') or ''))
+        cpu_reason=None if on_cpu is None else str(on_cpu.get('reason') or ''),
+        is_cut=rank.is_cut,
+        has_stack_file=rank.has_stack_file,
+        silent_seconds=time.time() - rank.time)
 
 
 def _texts(values: object) -> tuple[str, ...]:

@@ -19,8 +19,18 @@ class Frame(NamedTuple):
 
 def main_frames(stacks: str) -> list[Frame]:
     """Innermost first. faulthandler prints the main thread last."""
-    thread = re.split(r'[Tt]hread 0x[0-9a-f]+', stacks)[-1]
-    return [Frame(*frame) for frame in re.findall(r'File "([^"\n]*)", line (\d+) in (\S+)', thread)]
+    return _threads(stacks)[-1]
+
+
+def autograd_frames(stacks: str) -> list[Frame]:
+    """Of the thread that runs backward for a device, if it is in Python. Python's own threads start in `threading`."""
+    foreign = (frames for frames in _threads(stacks)[:-1] if frames and not frames[-1].file.endswith('threading.py'))
+    return next(foreign, [])
+
+
+def _threads(stacks: str) -> list[list[Frame]]:
+    return [[Frame(*frame) for frame in re.findall(r'File "([^"\n]{0,500})", line (\d+) in (\S+)', thread)]
+            for thread in re.split(r'[Tt]hread 0x[0-9a-f]+', stacks)]
 
 
 def last_own_dump(stacks: str) -> str:

@@ -1,7 +1,6 @@
 """Sorts the paths that a user gives into run folders, record files and logs."""
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,8 +10,12 @@ from typing import Any
 from swift_patch.diagnostics._schema import RECORD_FILE, RECORD_FOLDER
 from .._catalogue import say
 from ..errors import DoctorError
+from ._arguments import read_saved
+from ._blocks import STDIN, read_blocks
 
+_FOLDER_LOGS = ('logging.jsonl', 'trainer_log.jsonl')  # ms-swift's and LlamaFactory's
 _RECORD_FILE = re.compile(r'\d+'.join(map(re.escape, RECORD_FILE.split('{rank}'))))
+_RECORD_START = re.compile(rb'\s*\{"kind": ?"\w+", ?"time":')
 
 
 @dataclass
@@ -20,32 +23,33 @@ class Sources:
     folders: list[Path] = field(default_factory=list)
     record_files: list[Path] = field(default_factory=list)
     logs: list[Path] = field(default_factory=list)  # `-` is standard input
+    paths: list[Path] = field(default_factory=list, compare=False)  # as the user gave them
 
     def arguments(self) -> dict[str, Any]:
         """ms-swift's `args.json`, which only the first node writes. Empty if it is absent or damaged."""
-        for folder in self.folders:
-            try:
-                return dict(json.loads((folder / 'args.json').read_bytes()))
-            except (OSError, ValueError, TypeError):
-                continue
-        return {}
+        return read_saved(self.folders).values
 
 
 def discover(paths: Sequence[str]) -> Sources:
-    sources = Sources()
-    for path in map(Path, dict.fromkeys(paths)):
-        if str(path) != '-' and not path.exists():
+    sources = Sources(paths=list(map(Path, dict.fromkeys(paths))))
+    for path in sources.paths:
+        if path != STDIN and not path.exists():
             raise DoctorError(say('error.missing', path=path))
         if path.is_dir():
             folder = _run_folder(path)
             sources.folders.append(folder)
             sources.record_files += _record_files(folder)
-            sources.logs += folder.glob('logging.jsonl')
-        elif _RECORD_FILE.fullmatch(path.name):
+            sources.logs += [folder / name for name in _FOLDER_LOGS if (folder / name).is_file()]
+        elif _RECORD_FILE.fullmatch(path.name) or _holds_records(path):
             sources.record_files.append(path)
         else:
             sources.logs.append(path)
     return sources
+
+
+def _holds_records(path: Path) -> bool:
+    """Under whatever name. A named pipe cannot be read twice, so it is taken for a log."""
+    return (path == STDIN or path.is_file()) and bool(_RECORD_START.match(next(read_blocks(path, again=True))))
 
 
 def _record_files(folder: Path) -> list[Path]:
@@ -55,7 +59,7 @@ def _record_files(folder: Path) -> list[Path]:
 
 
 def _is_run(folder: Path) -> bool:
-    files = ('logging.jsonl', 'args.json')
+    files = (*_FOLDER_LOGS, 'args.json')
     has_files = any((folder / name).is_file() for name in files) or bool(_record_files(folder))
     return has_files and not folder.name.startswith('checkpoint-')
 

@@ -3,25 +3,29 @@ from __future__ import annotations
 
 import math
 import re
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from heapq import merge
 from pathlib import Path
 
 from swift_patch.diagnostics._schema import Kind
 from .._catalogue import say
-from ._facts import NONFINITE_LOSS_WEIGHT
+from ._blocks import STDIN
+from ._facts import NONFINITE_LOSS_WEIGHT, MetricHealth
 from ._messages import Message, split_messages
+from ._metric_lines import elapsed_seconds, position, time_stamp
+from ._metric_watch import MetricWatch
+from ._row_text import without_rows
 from .decoding import read_chunks
-from .progress import BAR, COLUMNS, METRICS, Progress, bar_role, clock, duration, metric_fields, number
+from .progress import BAR, COLUMNS, METRICS, Progress, bar_role, clock, metric_fields, number
 
 ENDING_CHARS = 1 << 22
-_LOOK_BACK = 64  # What is kept of a chunk, because the label of the next chunk's first bar may be in it.
+_OPENING_CHARS = 1 << 21  # Room for the arguments, the model and the ids of the first row.
+_LOOK_BACK = 160  # Before a bar or a metric line: room for its label or its time stamp, also from the chunk before.
 _LABEL_REACH, _LABEL_CHARS = 30, 20  # Before a bar's `%`: room for its percentage and the end of its label.
 _MOST_UNLABELLED_BARS = 16  # A run has a few. The limit keeps a log of ever new bars from taking quadratic time.
-# What others than the patch print, and counts wherever it stands.
-# Each pattern starts with a literal, which keeps the search fast.
+# What others than the patch print, before training or at its end.
 _FACTS = {
     'old_driver': r'driver on your system is too old[^.\n]{0,60}',
     'no_gpu': r'n_gpu(?:: |=)0\b',
@@ -29,9 +33,14 @@ _FACTS = {
     'kernel_warning': r'Detected kernel version',
     'other_attention': r'''attn_impl(?:=|['"]: | )['"]?(?:flash|eager)''',
     'group_by_length': r'''group_by_length(?:=|['"]: | )[Tt]rue''',
-    'resumed': r'''resume_from_checkpoint(?:=|['"]: | )[^\s,]{0,400}checkpoint-(\d{1,9})''',
+    'resumed': r'''resume_from_checkpoint(?:=|['"]?: | )[^\s,]{0,400}checkpoint-(\d{1,9})''',
 }
 _FACT_PATTERNS = {name: re.compile(pattern) for name, pattern in _FACTS.items()}
+_NEW_RUN = re.compile(r'run sh: |Arguments\(|Start time of running main|Process rank: |resume_from_checkpoint')
+_NOTICES_OF_STEPS = (Kind.FALLBACK, Kind.NONFINITE)  # Their facts have the same names.
+# What ms-swift and LlamaFactory say of each row that they cannot use.
+_REPLACED_ROW = 'another piece of data will be randomly selected'
+_DROPPED_ROW = ('the data will be deleted', 'Dropped invalid example', 'Dropped lengthy example', 'this abnormal example')
 
 
 @dataclass
@@ -41,7 +50,7 @@ class Log:
     bars: Progress = field(default_factory=Progress)
     metrics: Progress = field(default_factory=Progress)
     evaluations: dict[int, float] = field(default_factory=dict)  # after which step: seconds
-    facts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the first match of each, and its groups
+    facts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a match of each, and its groups
     finished: bool = False
     returned_at: int | None = None  # ms-swift ends `logging.jsonl` with this step, after an exception too
     evaluating: bool = False
@@ -49,6 +58,13 @@ class Log:
     first_bad: tuple[int | None, str] | None = None  # the step and the text of the first of them
     ending: str = ''  # the text from the last but one step on; an error before that was survived
     last_step_at: int = 0  # where in `ending` the last step is
+    opening: str = ''  # the first text of the last attempt
+    health: MetricHealth = MetricHealth()
+    bad_logs_only_vanished: bool = False  # All their numbers are finite.
+    ended_at: int | None = None  # the step that the closing summary, or the bar after it, names
+    replaced_rows: int = 0
+    dropped_rows: int = 0
+    silent_seconds: float = 0.  # since the file was written
 
     @property
     def step(self) -> int | None:
@@ -64,9 +80,11 @@ class Log:
 
 
 def read_log(path: Path, on_read: Callable[[int], object] = lambda size: None) -> Log:
-    reader = _Reader(Log(say('reading.stdin') if str(path) == '-' else str(path)))
-    for chunk in read_chunks(path, on_read):
+    reader = _Reader(Log(say('reading.stdin') if path == STDIN else str(path)))
+    for chunk in without_rows(read_chunks(path, on_read)):
         reader.feed(chunk)
+    if path != STDIN and path.is_file():
+        reader.log.silent_seconds = time.time() - path.stat().st_mtime
     return reader.finish()
 
 
@@ -79,21 +97,30 @@ class _Reader:
         self._advances: deque[int] = deque([0, 0], maxlen=2)
         self._step = -1
         self._saw_metrics = False
+        self._watch, self._first_stamp = MetricWatch(), math.nan
+        # In the text: from where it is new to this attempt, and where the steps of this attempt start.
+        self._news_from = self._steps_from = 0
 
     def feed(self, chunk: str) -> None:
-        start, self._text = len(self._text), self._text + chunk
-        for name, pattern in _FACT_PATTERNS.items():
-            if name not in self.log.facts and (match := pattern.search(chunk)):
-                self.log.facts[name] = (match[0], *match.groups())
-        for message in split_messages(chunk)[1]:
-            self._message(message)
-        for match in merge(BAR.finditer(self._text, start), METRICS.finditer(self._text, start), key=re.Match.start):
-            (self._bar if match.re is BAR else self._metrics)(match)
-        self._forget(min(self._advances[0] - self._offset, len(self._text) - _LOOK_BACK))
+        at = self._news_from = self._steps_from = len(self._text)
+        text = self._text = self._text + chunk
+        for line in METRICS.finditer(text, at):
+            for bar in BAR.finditer(text, at, line.start()):
+                self._bar(bar)
+            at = line.start()
+            self._metrics(line)
+        for bar in BAR.finditer(text, at):
+            self._bar(bar)
+        self._take_words()
+        self._forget(min(self._advances[0] - self._offset, len(text) - _LOOK_BACK))
 
     def finish(self) -> Log:
         log = self.log
         log.ending, log.last_step_at = self._text, max(0, self._advances[1] - self._offset)
+        log.health = self._watch.health()
+        for name, pattern in _FACT_PATTERNS.items():
+            if match := _last_match(pattern, log.opening) or _last_match(pattern, log.ending):
+                log.facts[name] = (match[0], *match.groups())
         if returned := re.findall(r'"global_step": (\d{1,9}), "log_history"', self._text[log.last_step_at:]):
             log.returned_at = int(returned[-1])
         if log.bars.step is None and (bars := self._training_bar()) is not None:
@@ -102,10 +129,34 @@ class _Reader:
                 log.bars = bars
         return log
 
+    def _take_words(self) -> None:
+        """All but bars and metric lines, of the text that the last chunk added to the last attempt."""
+        log, news = self.log, self._text[self._news_from:]
+        log.opening += news[:_OPENING_CHARS - len(log.opening)]
+        log.replaced_rows += news.count(_REPLACED_ROW)
+        log.dropped_rows += sum(map(news.count, _DROPPED_ROW))
+        first_step = self._steps_from - self._news_from
+        for message in split_messages(news[:first_step])[1]:
+            if message.notice.kind not in _NOTICES_OF_STEPS:  # Those are about the attempt before.
+                self._message(message)
+        for message in split_messages(news[first_step:])[1]:
+            self._message(message)
+
+    def _restart(self, position: int) -> None:
+        """What the attempt before ended in is not this one's failure."""
+        log, last_step_at = self.log, max(0, self._advances[1] - self._offset)
+        log.facts = {name: fact for name, fact in log.facts.items() if name not in _NOTICES_OF_STEPS}
+        self._steps_from, self._watch = position, MetricWatch()
+        log.bad_logs, log.first_bad = 0, None
+        if _NEW_RUN.search(self._text, last_step_at, position):
+            self._news_from = last_step_at
+            log.opening, log.facts, log.replaced_rows, log.dropped_rows = '', {}, 0, 0
+
     def _message(self, message: Message) -> None:
         """Keeps the first of each kind that counts wherever it stands. The others count only in the ending."""
         notice, facts = message.notice, self.log.facts
         rank, step, micro = ('' if value is None else str(value) for value in (notice.rank, notice.step, notice.micro))
+        facts.setdefault('patched', (message.quote, ))
         if notice.kind == Kind.START and notice.guard == 'auto':
             facts.setdefault('auto_guard', (message.quote, ))
         elif notice.kind == Kind.CPU_FALLBACK:
@@ -133,64 +184,93 @@ class _Reader:
         return max(bars, key=lambda bar: bar.elapsed[-1] if bar.elapsed else 0, default=None)
 
     def _bar(self, match: re.Match[str]) -> None:
-        log, before = self.log, self._text[max(0, match.start() - _LABEL_REACH):match.start()]
-        role = bar_role(before.rstrip('0123456789 ')[-_LABEL_CHARS:])
-        step, total, elapsed = int(match[1]), int(match[2]), clock(match[3], match[4])
+        log, (step_text, total_text, days, time_text), (start, end) = self.log, match.groups(), match.span()
+        step, total, elapsed = int(step_text), int(total_text), clock(days, time_text)
+        role = 'train' if self._text.startswith('Train: ', start - len('Train: 100')) else self._role_at(start)
         if role == 'other' or step > total:
             return
         bars = log.bars
         if role == 'plain' and (total in self._unlabelled or len(self._unlabelled) < _MOST_UNLABELLED_BARS):
             bars = self._unlabelled.setdefault(total, Progress(total))
+            is_training = len(self._unlabelled) == 1
+            if log.finished and total == (self._training_bar() or bars).total:
+                log.ended_at = step
             if not bars.add(step, elapsed):
                 return
-            if len(self._unlabelled) == 1 or bars is self._training_bar():
-                return self._advance(step, match.end(), restarted=step < self._step)
+            if is_training or bars is self._training_bar():
+                return self._advance(step, end, restarted=step < self._step, elapsed=elapsed)
         elif role == 'train':
             attempt, bars.total = bars.attempt, total
             if bars.add(step, elapsed):
-                self._advance(step, match.end(), restarted=bars.attempt != attempt)
+                self._advance(step, end, bars.attempt != attempt, elapsed)
+            elif log.finished:
+                log.ended_at = step
             return
         if self._step >= 0:
             log.evaluating = step < total
             log.evaluations[self._step] = elapsed
 
+    def _role_at(self, start: int) -> str:
+        return bar_role(self._text[max(0, start - _LABEL_REACH):start].rstrip('0123456789 ')[-_LABEL_CHARS:])
+
     def _metrics(self, match: re.Match[str]) -> None:
-        log, fields = self.log, metric_fields(match[0])
         if self._text.endswith(('}, ', '": ['), 0, match.start()):  # the history that ms-swift writes at the end
             return
-        position = re.fullmatch(r'(\d{1,9})(?:/(\d{1,9}))?',
-                                fields.get('global_step/max_steps', fields.get('global_step', '')))
-        step = int(position[1]) if position else None
-        if 'train_runtime' in fields:
-            log.finished = True
-            self._advances.extend([self._offset + match.end()] * 2)
+        log, fields = self.log, metric_fields(match[0])
+        step, total = position(fields)
+        if 'loss' in fields and 'eval_runtime' not in fields:  # Newer trainers add `train_runtime` to every line.
+            self._saw_metrics = True
+            if step is None or self._add_step(match, fields, step, total):
+                self._check_finite(fields, self._step if step is None and self._step > 0 else step, match[0])
         elif 'eval_runtime' in fields:
             log.evaluating = False
             log.evaluations[self._step if step is None else step] = number(fields['eval_runtime'], 0)
-        elif 'loss' in fields:
-            self._saw_metrics = True
-            if position and step is not None:
-                attempt, values = log.metrics.attempt, {key: number(fields[key]) for key in COLUMNS if key in fields}
-                log.metrics.total = int(position[2]) if position[2] else None
-                if not log.metrics.add(step, duration(fields.get('elapsed_time', '')), values):
-                    return
-                self._advance(step, match.end(), restarted=log.metrics.attempt != attempt and log.bars.step is None)
-            self._check_finite(fields, self._step if step is None and self._step > 0 else step, match[0])
+        elif 'eval_loss' in fields:  # LlamaFactory's file has only the time at which it ended.
+            if step is not None and log.metrics.steps and step == log.metrics.steps[-1]:
+                log.evaluations[step] = elapsed_seconds(fields, step) - log.metrics.elapsed[-1]
+        elif 'train_runtime' in fields or ('current_steps' in fields and step == total):
+            log.finished, log.ended_at = True, step
+            self._advances.extend([self._offset + match.end()] * 2)
+
+    def _add_step(self, match: re.Match[str], fields: dict[str, str], step: int, total: int | None) -> bool:
+        metrics, elapsed = self.log.metrics, elapsed_seconds(fields, step)
+        if math.isnan(elapsed):
+            stamp = time_stamp(self._text[max(0, match.start() - _LOOK_BACK):match.start()].rpartition('\n')[2])
+            self._first_stamp = stamp if math.isnan(self._first_stamp) else self._first_stamp
+            elapsed = stamp - self._first_stamp
+        attempt, metrics.total = metrics.attempt, total
+        if not metrics.add(step, elapsed, {key: number(fields[key]) for key in fields.keys() & COLUMNS}):
+            return False
+        self._advance(step, match.start(), restarted=metrics.attempt != attempt and self.log.bars.step is None)
+        return True
 
     def _check_finite(self, fields: dict[str, str], step: int | None, text: str) -> None:
-        loss, norm = number(fields['loss'], 1), number(fields.get('grad_norm'), 1)
-        # transformers' filter turns losses that are not finite into 0. In reinforcement learning, 0 is a normal loss.
-        vanished = loss == 0 and (norm == 0 or 'grad_norm' not in fields) and 'reward' not in fields
-        if math.isfinite(loss) and math.isfinite(norm) and not vanished:
-            self.log.bad_logs, self.log.first_bad = 0, None
-        else:
-            self.log.bad_logs += 1 if math.isfinite(loss) else NONFINITE_LOSS_WEIGHT
-            self.log.first_bad = self.log.first_bad or (step, text)
+        log, loss = self.log, number(fields['loss'], 1)
+        norm = number(fields['grad_norm'], 1) if fields.get('grad_norm', 'None') not in ('None', 'null') else None
+        has_vanished = self._watch.add(step, loss, norm, 'reward' in fields or 'rewards/margins' in fields)
+        is_finite = math.isfinite(loss) and math.isfinite(norm or 0)
+        if is_finite and not has_vanished:
+            log.bad_logs, log.first_bad = 0, None
+            return
+        log.bad_logs_only_vanished = is_finite and (log.first_bad is None or log.bad_logs_only_vanished)
+        log.bad_logs += 1 if math.isfinite(loss) else NONFINITE_LOSS_WEIGHT
+        log.first_bad = log.first_bad or (step, text)
 
-    def _advance(self, step: int, position: int, restarted: bool) -> None:
-        if restarted and self._step > 0:  # What the attempt before ended in is not this one's failure.
-            self.log.metrics.step = self.log.metrics.step and min(self.log.metrics.step, step)
-        if restarted or step > self._step:
-            self._advances.extend([self._offset + position] * (2 if restarted or step == 0 else 1))
-            self._step = step
-            self.log.finished = self.log.evaluating = False
+    def _advance(self, step: int, position: int, restarted: bool, elapsed: float = 0) -> None:
+        if not restarted and step > self._step and step:
+            self._advances.append(self._offset + position)
+        elif not restarted and step <= self._step:
+            return
+        else:
+            if self._step > 0:
+                self.log.metrics.step = self.log.metrics.step and min(self.log.metrics.step, step)
+                self._restart(position)
+            # A first bar that has run for a while is tqdm closing it, after the error.
+            is_closing = self._step < 0 and elapsed > 0
+            self._advances.extend([self._offset + position] * (1 if is_closing else 2))
+        self._step = step
+        self.log.finished = self.log.evaluating = False
+
+
+def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    return next(iter(deque(pattern.finditer(text), maxlen=1)), None)

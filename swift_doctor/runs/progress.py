@@ -10,21 +10,24 @@ from functools import lru_cache
 
 from swift_patch.diagnostics._schema import LogKey
 
-BAR = re.compile(r'%\|[^|\n]{0,1200}\| *(\d{1,9})/(\d{1,9}) +\[(?:(\d{1,3}) days?, )?(\d{1,6}(?::\d\d){1,2})<'
-                 r'[^\]\n]{0,40}?(?:it/s|s/it)')
+# Where tqdm has no width, it prints the numbers without a bar between them.
+BAR = re.compile(r'%(?:\|[^|\n]{0,1200}\|)? *(\d{1,9})/(\d{1,9}) +\[(?:(\d{1,3}) days?, )?(\d{1,6}(?::\d\d){1,2})<'
+                 r'[^\]\ni]{0,40}(?:(?<=s/)it|it/s)')
 METRICS = re.compile(r'''\{['"][^{}]{1,8000}\}''')
 PATCH_KEYS = (LogKey.TIME, LogKey.TOKENS, LogKey.LEN_MEAN, LogKey.LEN_MAX, LogKey.PADDING_RATIO, LogKey.NEW_SHAPES)
 COLUMNS = (*PATCH_KEYS, 'memory(GiB)', 'train_speed(s/it)', 'train_speed(iter/s)')
-_KEYS = ('loss', 'grad_norm', 'global_step', 'global_step/max_steps', 'elapsed_time', 'eval_runtime', 'train_runtime',
-         'reward', *COLUMNS)
+_STEP_KEYS = ('global_step/max_steps', 'global_step', 'current_steps', 'iteration', 'step')
+_KEYS = ('loss', 'grad_norm', *_STEP_KEYS, 'total_steps', 'elapsed_time', 'eval_runtime', 'eval_loss', 'train_runtime',
+         'reward', 'rewards/margins', *COLUMNS)
 _FIELD = re.compile(rf'''['"]({'|'.join(map(re.escape, _KEYS))})['"]: *['"]?([^,'"}}]*)''')
 _DURATION = re.compile(r'(?:(\d{1,4})d *)?(?:(\d{1,6})h *)?(?:(\d{1,6})m *)?(\d{1,9}(?:\.\d+)?)s')
+_CLOCK = re.compile(r'(?:(\d{1,3}) days? ?)?(\d{1,6}(?::\d\d){1,2})')
 _TICK_SECONDS = 1  # Elapsed time is printed in whole seconds, so it may seem to go back by that much.
 _LATE_OUTPUT_SHARE = 0.5  # A line that comes late shows nearly the current time, and a restart a small part of it.
 
 
 def metric_fields(line: str) -> dict[str, str]:
-    return dict(_FIELD.findall(line))
+    return dict(_FIELD.findall(line.replace(' day, ', ' day ').replace(' days, ', ' days ')))
 
 
 def number(text: str | None, default: float = math.nan) -> float:
@@ -35,17 +38,24 @@ def number(text: str | None, default: float = math.nan) -> float:
 
 
 def duration(text: str) -> float:
-    """`3h 14m 25s`"""
-    match = _DURATION.fullmatch(text)
-    return sum(float(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1))) if match else math.nan
+    """`3h 14m 25s`, or LlamaFactory's `3:14:25`"""
+    if match := _DURATION.fullmatch(text):
+        days, hours, minutes, seconds = match.groups('0')
+        return int(days) * 86400 + int(hours) * 3600 + int(minutes) * 60 + float(seconds)
+    match = _CLOCK.fullmatch(text)
+    return clock(*match.groups()) if match else math.nan
 
 
 def clock(days: str | None, text: str) -> int:
     """`MM:SS` or `H:MM:SS`"""
-    seconds = 0
-    for part in text.split(':'):
-        seconds = seconds * 60 + int(part)
-    return int(days or 0) * 86400 + seconds
+    seconds = _minutes(text[:-3]) * 60 + int(text[-2:])
+    return int(days) * 86400 + seconds if days else seconds
+
+
+@lru_cache(maxsize=16)
+def _minutes(text: str) -> int:
+    hours, _, minutes = text.rpartition(':')
+    return int(hours or 0) * 60 + int(minutes)
 
 
 @lru_cache(maxsize=256)
@@ -74,6 +84,13 @@ class Progress:
         """Says whether that was news. Bars repeat their step, and late output may repeat an earlier one."""
         if step == self.step:
             return False
+        if self.steps and step > self.steps[-1] == self.step and not self.columns and not values:
+            if elapsed >= self.elapsed[-1]:  # Nearly every line of a large log ends here, so this way is short.
+                self.step = step
+                self.steps.append(step)
+                self.elapsed.append(elapsed)
+                self.attempts.append(self.attempt)
+                return True
         last = self.elapsed[-1] if self.step and self.steps else 0
         backwards = self.step is not None and step < self.step
         clock_was_reset = elapsed < _LATE_OUTPUT_SHARE * last or (elapsed < last - _TICK_SECONDS and not backwards)

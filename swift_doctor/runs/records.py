@@ -6,7 +6,7 @@ import numpy as np
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
+from operator import index, itemgetter
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,6 +15,9 @@ from swift_patch.diagnostics._schema import Kind
 from .._catalogue import say
 from ..errors import DoctorError
 from . import _facts
+from ._blocks import STDIN, read_blocks, subject, whole_lines
+from ._limits import MOST_RANKS, MOST_STEPS, parse_json
+from ._record_types import mistyped_field
 
 NEWEST_FORMAT = schema.RECORD_FORMAT
 LENGTH_COLUMNS, MEMORY_COLUMNS, COLUMNS = _facts.LENGTH_COLUMNS, _facts.MEMORY_COLUMNS, _facts.COLUMNS
@@ -23,10 +26,11 @@ Record = dict[str, Any]  # as JSON gives it; the schema has the fields of each k
 _BATCH = schema.record_line(Kind.BATCH, 0, {}).partition(b',')[0]  # how such a line starts
 _START = json.dumps(Kind.START).encode()
 _SHOWS_PROGRESS = frozenset([Kind.STEP, Kind.PHASE, Kind.STALL_END, Kind.END])
-_BLOCK_BYTES = 1 << 18  # Few reads, and few lines to look at in a block that has the wanted step.
 _LONGEST_START_BYTES = 1024  # A shorter file without a start record may be one whose first line is being written.
+_LONGEST_STACKS_BYTES = 1 << 20  # Of the end of their file. A stack has some kB.
 _CLOCK_SKEW_SECONDS = 600  # The ranks of one attempt start, and their hosts' clocks agree, within this.
-_decode = json.JSONDecoder().decode
+_LARGEST_VALUE = 1e18  # of a step's counts and times
+_DEVICE_COLUMNS = ('reserved_mib', 'outside_mib')  # A run on the CPU has neither.
 
 
 @dataclass
@@ -45,6 +49,8 @@ class Rank:
     max_steps: int | None = None
     time: float = 0.
     last_stacks: str = ''
+    is_cut: bool = False  # The file ends inside a line.
+    has_stack_file: bool = True  # False if the file was renamed or piped, and so parted from its stacks
 
     @property
     def number(self) -> int:
@@ -70,25 +76,32 @@ def read_step(path: Path, step: int) -> list[Record]:
     """The `batch` and `skip` records of a step, from the last attempt that reached it."""
     found: list[Record] = []
     needle, restarted = b'"step":%d,' % step, False
-    with path.open('rb') as file:
-        while block := file.read(_BLOCK_BYTES) + file.readline():
-            if needle not in block and not (found and _START in block):
-                continue
-            for record in _parsed(line for line in block.split(b'\n') if needle in line or _START in line):
-                restarted = restarted or record['kind'] == Kind.START
-                if record['kind'] in (Kind.BATCH, Kind.SKIP) and record.get('step') == step:
-                    found, restarted = [record] if restarted else [*found, record], False
+    for block in whole_lines(read_blocks(path, again=True), path):
+        if needle not in block and not (found and _START in block):
+            continue
+        for record in _parsed((line for line in block.split(b'\n') if needle in line or _START in line), path):
+            restarted = restarted or record['kind'] == Kind.START
+            if record['kind'] in (Kind.BATCH, Kind.SKIP) and record.get('step') == step:
+                if restarted:
+                    found, restarted = [], False
+                found.append(_checked(record, path))
     return found
 
 
-def _parsed(lines: Iterable[bytes]) -> Iterator[Record]:
+def _parsed(lines: Iterable[bytes], path: Path) -> Iterator[Record]:
     for line in lines:
         try:
-            record = _decode(line.decode('utf-8-sig') if line[:1] == b'\xef' else line.decode())
+            record = parse_json(line.decode('utf-8-sig') if line[:1] == b'\xef' else line.decode(), path)
         except ValueError:  # half written
             continue
-        if isinstance(record, dict) and 'kind' in record:
+        if isinstance(record, dict) and isinstance(record.get('kind'), str):
             yield record
+
+
+def _checked(record: Record, path: Path) -> Record:
+    if name := mistyped_field(record):
+        raise DoctorError(say('error.mistyped_field', path=subject(path), kind=record['kind'], field=name))
+    return record
 
 
 class _RankReader:
@@ -98,38 +111,42 @@ class _RankReader:
         self._rank: Rank | None = None
         self._batch_line = b''
         self._columns = itemgetter(*COLUMNS)
+        self._size, self._is_cut = 0, False
 
     def read(self, on_read: Callable[[int], object]) -> Rank | None:
-        for record in _parsed(self._lines_to_parse(on_read)):
+        for record in _parsed(self._lines_to_parse(on_read), self._path):
             try:
                 if record['kind'] == Kind.START:
                     self._start(record)
                 elif self._rank is not None:
                     self._take(self._rank, record)
             except (KeyError, TypeError, ValueError, OverflowError) as error:
-                message = say('error.damaged_record', path=self._path, kind=record['kind'], error=error)
+                message = say('error.damaged_record', path=subject(self._path), kind=record['kind'], error=error)
                 raise DoctorError(message) from error
-        if self._rank is None and self._path.stat().st_size > _LONGEST_START_BYTES:
-            raise DoctorError(say('error.no_start', path=self._path))
+        if self._rank is None and self._size > _LONGEST_START_BYTES:
+            raise DoctorError(say('error.no_start', path=subject(self._path)))
         return self._rank and self._finish(self._rank)
 
     def _lines_to_parse(self, on_read: Callable[[int], object]) -> Iterator[bytes]:
         """Micro-batches are most of the file, and only the last one matters here."""
-        with self._path.open('rb') as file:
-            while lines := file.readlines(1 << 22):
-                on_read(sum(map(len, lines)))
-                for line in lines:
-                    if not line.startswith(_BATCH):
-                        yield line
-                    elif line.endswith((b'}\n', b'}\r\n', b'}')) and self._rank is not None:
-                        self._batch_line = line
-                        self._rank.last.pop(Kind.STALL, None)
+        for block in whole_lines(read_blocks(self._path, on_read, again=True), self._path):
+            self._size, self._is_cut = self._size + len(block), bool(block.strip())  # The last block is the rest.
+            for line in filter(None, block.split(b'\n')):
+                if not line.startswith(_BATCH):
+                    yield line
+                elif line.endswith((b'}', b'}\r')) and self._rank is not None:
+                    self._batch_line = line
+                    self._rank.last.pop(Kind.STALL, None)
 
     def _start(self, record: Record) -> None:
         start = cast(schema.Start, record)
         if start['format'] > NEWEST_FORMAT:
             raise DoctorError(say('error.newer_format', path=self._path, found=start['format'], newest=NEWEST_FORMAT))
-        record.update(rank=int(start['rank']), world_size=int(start['world_size']), time=float(record['time']))
+        _checked(record, self._path)
+        if start['world_size'] > MOST_RANKS:
+            raise DoctorError(say('error.too_many_ranks', path=self._path, found=start['world_size'], most=MOST_RANKS))
+        if start['rank'] >= start['world_size']:
+            raise DoctorError(say('error.mistyped_field', path=self._path, kind=Kind.START, field='rank'))
         earlier, self._batch_line = self._rank, b''
         self._rank = Rank(self._path, record, time=record['time'])
         if earlier is not None:
@@ -137,17 +154,19 @@ class _RankReader:
 
     def _take(self, rank: Rank, record: Record) -> None:
         kind, rank.time = record['kind'], float(record['time'])
-        if kind == Kind.STEP:
-            record.setdefault('reserved_mib', np.nan)  # A run on the CPU has neither.
-            record.setdefault('outside_mib', np.nan)
+        if kind != Kind.STEP:
+            _checked(record, self._path)
+        if kind == Kind.STEP:  # There are too many to check each. `_finish` checks their table.
+            for name in _DEVICE_COLUMNS:
+                record.setdefault(name, np.nan)
             self._values.extend(self._columns(record))
-            rank.step, self._batch_line = record['step'] + 1, b''
+            rank.step, self._batch_line = index(record['step']) + 1, b''
         elif kind == Kind.PHASE:
             phase = cast(schema.Phase, record)
             rank.phase, rank.step = phase['phase'], phase['step']
             if 'max_steps' in phase:
                 rank.max_steps = phase['max_steps']
-                rank.warm_up.append(record['step'])
+                rank.warm_up.append(index(record['step']))
         elif kind == Kind.FALLBACK:
             rank.fallbacks.append(record)
         elif kind == Kind.NONFINITE:
@@ -160,10 +179,24 @@ class _RankReader:
 
     def _finish(self, rank: Rank) -> Rank:
         steps = np.frombuffer(self._values, dtype=np.float32).reshape(-1, len(COLUMNS))
+        self._check_steps(steps)
         later_minimum = np.minimum.accumulate(np.append(steps[1:, 0], np.inf)[::-1])[::-1]
         rank.steps = steps[steps[:, 0] < later_minimum[:len(steps)]]  # A resume replaces the steps it makes again.
-        rank.batch = next(_parsed([self._batch_line]), None)
-        stacks = self._path.with_suffix(Path(schema.STACKS_FILE).suffix)
-        if stacks.is_file():
-            rank.last_stacks = stacks.read_text(errors='replace').rpartition(schema.STACKS_START)[2]
+        rank.batch = next((_checked(batch, self._path) for batch in _parsed([self._batch_line], self._path)), None)
+        rank.is_cut = self._is_cut
+        stacks = self._path.parent / (self._path.stem + Path(schema.STACKS_FILE).suffix)
+        if self._path != STDIN and stacks.is_file():
+            with stacks.open('rb') as file:
+                file.seek(max(0, stacks.stat().st_size - _LONGEST_STACKS_BYTES))
+                text = file.read().decode(errors='replace').replace('\r\n', '\n')
+            rank.last_stacks = text.rpartition(schema.STACKS_START)[2]
+        else:
+            rank.has_stack_file = self._path.name == schema.RECORD_FILE.format(rank=rank.number)
         return rank
+
+    def _check_steps(self, steps: np.ndarray) -> None:
+        for name, values in zip(COLUMNS, steps.T):
+            # Clocks and the allocator's counts are read one after the other, so a difference may be a little below 0.
+            is_sound = (0 <= values) & (values <= MOST_STEPS) if name == 'step' else np.abs(values) < _LARGEST_VALUE
+            if not (is_sound | (np.isnan(values) & (name in _DEVICE_COLUMNS))).all():
+                raise DoctorError(say('error.mistyped_field', path=subject(self._path), kind=Kind.STEP, field=name))

@@ -1,0 +1,174 @@
+"""What helps. A remedy names no setting itself: `explain/_settings.py` adds them as the run's tool spells them."""
+
+ENGLISH = {
+    'advice.with_values': '{advice} Set {settings}.',
+    'advice.with_names': '{advice} The setting is {settings}.',
+
+    # Memory of the device
+    'remedy.one_row': 'Put one row in each micro-batch, and accumulate more of them.',
+    'remedy.fewer_rows': 'If a micro-batch has several rows, use fewer, and accumulate more micro-batches.',
+    'remedy.shorter_rows': 'Lower the limit on length below the longest rows, which are then dropped or cut.',
+    'remedy.shorter_completions': 'Generate shorter completions.',
+    'remedy.fewer_pixels': 'Lower the limit on the pixels of an image.',
+    'remedy.fewer_images': 'Use fewer images or video frames in a row.',
+    'remedy.checkpointing': 'Recompute activations instead of keeping them.',
+    'remedy.liger': 'Let Liger compute the loss without the full logits (`pip install liger-kernel`).',
+    'remedy.flash_attention': 'Use flash attention (`pip install flash-attn`).',
+    'remedy.shard':
+        'With several GPUs, shard the weights and the optimizer over them with ZeRO-3 (`pip install deepspeed`).',
+    'remedy.offload':
+        'Keep the weights and the optimizer in host memory, with ZeRO-3 offload (`pip install deepspeed`).',
+    'remedy.lora': 'Train an adapter instead of all weights.',
+    'remedy.quantise': 'If you train an adapter, quantise the weights to 4 bits (`pip install bitsandbytes`).',
+    'remedy.more_cards': 'Use more or larger GPUs, or a smaller model.',
+    'remedy.one_validation_row': 'Evaluate one row at a time.',
+    'remedy.no_generation': 'Evaluate by the loss instead of by generating.',
+    'remedy.logits_to_host': 'Move the logits to the host after each batch.',
+    'remedy.shorter_validation': 'Leave the longest rows out of the validation set.',
+    'remedy.save_shards': 'Save the shards as they are, and merge them later on the CPU.',
+    'remedy.other_process':
+        'Find the other process with `nvidia-smi` (or `npu-smi info`, `rocm-smi`), and end it or use a free card.',
+    'remedy.one_card_each': 'Check that each rank has its own card, and that no rollout server shares it.',
+    'remedy.rollout_memory': 'Give the rollout engine a smaller share of the card.',
+    'remedy.room_for_cache': 'Change its share of the card as the error says, or lower its longest sequence.',
+    'remedy.rollout_apart': 'Run the rollout engine on cards of its own.',
+    'remedy.free_card': 'Leave some memory of the card free, with smaller batches.',
+
+    # Rows
+    'remedy.rehearse':
+        'To try a change in minutes, put `swift-doctor check --rehearse --` before your training command.',
+    'remedy.check': 'To list the faulty rows, put `swift-doctor check --` before your training command.',
+    'remedy.rows': 'List the rows of that step with `swift-doctor rows {run}`, which can also skip them.',
+    'remedy.find_rows': 'List the rows of that step with `swift-doctor rows {run}`.',
+    'remedy.validation_rows': 'The row is in the validation set. List those rows with `swift-doctor rows {run}`.',
+    'remedy.add_folder':
+        'Give `swift-doctor explain` the run folder too. With its args.json, the rows of a step can be listed.',
+    'remedy.keep_rows_whole': 'Drop the rows that are too long, instead of cutting them.',
+    'remedy.longer_rows': 'Raise the limit on length.',
+    'remedy.not_strict': 'Let ms-swift drop such rows and go on.',
+    'remedy.count_tags':
+        'Check that each row has one tag for each of its images, and that the template fits the model.',
+    'remedy.mend_media': 'Mend or replace the file, or take its row out of the dataset.',
+    'remedy.mend_dataset':
+        'Make each line valid JSON with the columns that the tool expects, and with one type in each column.',
+    'remedy.why_dropped':
+        'Read the warnings above the error, which say why rows were dropped. Check the names of the columns.',
+    'remedy.answers': 'Check that each row has an answer, and that the template fits the model.',
+    'remedy.vocabulary':
+        'Check that the tokenizer fits the model, and that added tokens have made the embedding table larger.',
+
+    # Kernels
+    'remedy.patch_for_cudnn':
+        'Run `swift-doctor apply` and resume: it avoids the plans and redoes a failed call on another kernel.',
+    'remedy.guard_off_cudnn': 'Keep attention off cuDNN: set `SWIFT_SDPA_GUARD=no_cudnn` and resume.',
+    'remedy.demote_cudnn': 'Make torch prefer other kernels: set `TORCH_CUDNN_SDPA_DEPRIORITIZED=1`.',
+    'remedy.demote_cudnn_in_2_9': 'Make torch prefer other kernels: set `TORCH_CUDNN_SDPA_PREFERRED=0`.',
+    'remedy.demote_cudnn_by_release':
+        'Make torch prefer other kernels: set `TORCH_CUDNN_SDPA_DEPRIORITIZED=1` (torch 2.10 on) or '
+        '`TORCH_CUDNN_SDPA_PREFERRED=0` (2.9).',
+    'remedy.disable_cudnn': 'Call `torch.backends.cuda.enable_cudnn_sdp(False)` before training.',
+    'remedy.no_offload': 'Turn activation offloading (unsloth-style checkpointing included) off.',
+    'remedy.launch_blocking': 'Run again with `CUDA_LAUNCH_BLOCKING=1`, so that the traceback names the faulty call.',
+    'remedy.other_attention': 'Try the attention of torch instead of flash attention.',
+    'remedy.other_card':
+        'Train on another card, and show the administrator `nvidia-smi -q` and the Xid lines of `dmesg`.',
+
+    # Numbers
+    'remedy.bfloat16': 'If the card has it, train in bfloat16, which does not overflow as float16 does.',
+    'remedy.lower_learning_rate': 'Lower the learning rate.',
+    'remedy.earlier_checkpoint': 'Go on from a checkpoint from before it started.',
+    'remedy.one_dtype':
+        'Load the model in the type that it is trained in. With float16, the trained weights must be float32.',
+
+    # Gradients
+    'remedy.unused_parameters': 'Let DDP look for the weights that a batch did not use.',
+    'remedy.not_reentrant': 'Use gradient checkpointing that is not reentrant.',
+    'remedy.reentrant': 'Use reentrant gradient checkpointing.',
+    'remedy.deepspeed_for_ddp': 'Use DeepSpeed instead of DDP (`pip install deepspeed`).',
+    'remedy.zero2': 'If you use ZeRO-3, try ZeRO-2.',
+    'remedy.freeze_unused': 'Freeze the parts of the model that some batches do not use.',
+    'remedy.same_path':
+        'Look for a layer that uses a cache or takes a random path, or turn gradient checkpointing off.',
+    'remedy.trainable': 'Check the number of trainable weights in the log, and the modules that the adapter targets.',
+
+    # The host
+    'remedy.oom_killer': 'Look for the OOM killer: `dmesg -T | grep -i kill`, or in the report of the scheduler.',
+    'remedy.less_offload': 'Offloading keeps the optimizer in host memory. Use more GPUs instead, or train an adapter.',
+    'remedy.fewer_processes': 'Prepare the dataset in one process.',
+    'remedy.more_host_memory':
+        'Give the job more host memory, or start fewer ranks on a node: each loads its own copy of the model.',
+    'remedy.no_workers_for_memory': 'Load the data without workers, which each hold batches of their own.',
+    'remedy.no_workers_for_error': 'Load the data without workers, to see the real error.',
+    'remedy.no_workers_for_stack':
+        'For a hang in the loader, load the data without workers, to see the stack of the decoder.',
+    'remedy.no_prefetch': 'Remove dataloader_prefetch_factor with it, which needs workers.',
+    'remedy.other_decoder': 'Try another image, audio or video decoder.',
+    'remedy.larger_shm':
+        'Make /dev/shm larger: start the container with `docker run --shm-size=16g` or `docker run --ipc=host`.',
+    'remedy.free_disk': 'Free some space where the output and the caches are (`df -h`), or put them on a larger disk.',
+    'remedy.fewer_checkpoints': 'Keep fewer checkpoints.',
+    'remedy.weights_alone': 'Save the weights without the optimizer. A run cannot be resumed exactly from those.',
+
+    # Starting and resuming
+    'remedy.resume': 'Go on from the last whole checkpoint.',
+    'remedy.resume_weights': 'Start from the weights of the checkpoint, without the state of the optimizer.',
+    'remedy.upgrade_transformers':
+        'Upgrade transformers: older releases cannot read their own checkpoints under torch 2.6 or later.',
+    'remedy.same_setup':
+        'Resume with the GPUs, settings and versions that wrote the checkpoint, or take the one before it.',
+    'remedy.longer_job': 'Ask the scheduler for more time, and save often enough.',
+    'remedy.ask_scheduler': 'Save often, and let the scheduler start the job again by itself.',
+    'remedy.detach': 'If a terminal was closed, start it under tmux or setsid; nohup is not enough for torchrun.',
+    'remedy.who_signalled': 'If you did not stop it, look in the log of the scheduler or of the container for who did.',
+    'remedy.mend_argument': 'Change or remove the setting that the error names.',
+    'remedy.flags_of_release': 'Compare the command with the documentation of the release that is installed.',
+    'remedy.install_package': 'Install the package that the error names, with the same Python that runs the training.',
+    'remedy.matching_versions':
+        'Install the versions that your release of the tool asks for. `pip check` lists conflicts.',
+    'remedy.matching_builds': 'Check that torch, the driver and compiled extensions were built for each other.',
+    'remedy.matching_toolkit':
+        'Install gcc, ninja and the CUDA toolkit that torch was built with, and point CUDA_HOME to it.',
+    'remedy.clear_extensions': 'Delete `~/.cache/torch_extensions`, which may hold a half-built extension.',
+    'remedy.matching_torch':
+        'Install a torch build that fits the card and the driver, or update the driver; `torch.cuda.is_available()` '
+        'must be True.',
+    'remedy.visible_devices':
+        'Start no more ranks on a node than CUDA_VISIBLE_DEVICES has cards. On an older card, use float16 and no '
+        'flash attention.',
+    'remedy.use_cpu': 'If the CPU is meant, say so.',
+    'remedy.one_process_each': 'Start one process for each GPU, without a device map, or show the run only one GPU.',
+    'remedy.check_path': 'Check the name or the path that the error quotes, on every node.',
+    'remedy.hub_access':
+        'For a hub, check the network and your login, or download the files first and give their folder.',
+    'remedy.fetch_again': 'Check the sizes of the weight files, and fetch or save them again.',
+    'remedy.matching_model': 'Check that the config, the adapter and the weights belong to the same model.',
+
+    # Several ranks
+    'remedy.other_port': 'Choose another port, for example with `MASTER_PORT=29501`, or end the other run.',
+    'remedy.same_address':
+        'Start all nodes with the same address, port and number of nodes, and check that no firewall is between them.',
+    'remedy.longer_timeout': 'Let the ranks wait longer.',
+    'remedy.other_timeout':
+        'ddp_timeout is longer already, so this group of ranks does not use it. Raise the timeout of the library that '
+        'made the group.',
+    'remedy.patch_for_stacks': 'Run `swift-doctor apply`: a patched run writes the stacks of the rank that hangs.',
+    'remedy.different_paths':
+        'Look for ranks that take different paths: mixed text and image rows, or idle MoE experts.',
+    'remedy.late_rank': 'Find the rank that does not report it, and see what it does with `py-spy dump --pid PID`.',
+    'remedy.nccl_debug': 'Run again with `NCCL_DEBUG=INFO`, and read the first line with WARN.',
+    'remedy.nccl_transport':
+        'To find the faulty link, try `NCCL_P2P_DISABLE=1` or `NCCL_IB_DISABLE=1`, and name the network in '
+        'NCCL_SOCKET_IFNAME.',
+    'remedy.read_stacks': 'Read the stacks of that rank, in the console or in its records.',
+    'remedy.rollout_log': 'Read the log of the rollout server, or give it to `swift-doctor explain`.',
+    'remedy.rollout_address':
+        'Check that the server is up before training starts, and that its host and port are right.',
+
+    # More evidence
+    'remedy.read_error': 'Read the last frames of the traceback, and search the issues of that library for the error.',
+    'remedy.other_nodes': 'Give `swift-doctor explain` the logs or run folders of the other nodes too.',
+    'remedy.whole_log': 'Give `swift-doctor explain` the whole log.',
+    'remedy.end_of_log': 'Give `swift-doctor explain` the log with the end of that traceback.',
+    'remedy.console_log': 'Give `swift-doctor explain` the console log too.',
+    'remedy.patch_for_errors': 'Run `swift-doctor apply`, so that the next run records it.',
+}  # yapf: disable

@@ -1,0 +1,140 @@
+"""The frame of a report, its evidence, its lines on health and its notes."""
+
+ENGLISH = {
+    # Glue
+    'quote': '{text}',
+    'join.list': ', ',
+    'join.sentences': ' ',
+    'join.two_sentences': '{first} {second}',
+    'join.shortened': '{items}, ...',
+    'seconds.short': '{seconds:.3g} s',
+    'seconds.long': '{seconds:.0f} s',
+    'time.seconds': '{count:.0f} seconds',
+    'time.minutes': '{count:.0f} minutes',
+    'time.hours': '{count:.0f} hours',
+    'time.days': '{count:.0f} days',
+
+    # The run
+    'run.state': '{source}: the run {state}.',
+    'run.state_at': '{source}: the run {state}, {step} steps done.',
+    'run.state_at_of': '{source}: the run {state}, {step} of {total} steps done.',
+    'state.finished': 'finished',
+    'state.running': 'is still running',
+    'state.failed': 'failed',
+    'state.unfinished': 'has not finished, as far as this shows',
+
+    # The failure
+    'failure.none': 'Failure: none found.',
+    'failure.none_but_sick': 'Failure: no crash, but the run is not healthy.',
+    'failure.unknown': 'Failure: unknown.',
+    'failure.likely': 'likely {what}',
+    'failure.found': 'Failure: {what_and_where}.',
+    'failure.step': 'at step {step}',
+    'failure.step_or_later': 'at step {step} or later (the log has gaps)',
+    'failure.step_or_earlier': 'at step {step} or earlier (not every step is logged)',
+    'failure.rank': 'on rank {rank}',
+    'failure.evidence': 'Evidence: {evidence}',
+    'failure.remedies': 'What to do:',
+    'failure.remedy': '{number}. {remedy}',
+    'phase.setup': 'before the first step',
+    'phase.eval': 'in evaluation',
+    'phase.save': 'while saving',
+
+    # Evidence that is no quotation
+    'evidence.nonfinite': 'the loss was {loss} in {count} micro-batch(es) of rank {rank}',
+    'evidence.crashed_in': '{line}, in {frame}',
+    'evidence.sigterm': 'rank {rank} received SIGTERM or SIGHUP',
+    'evidence.rank_stops': 'the records of rank {rank} just stop, with no error, no signal and no end',
+    'evidence.ranks_stop': 'the records of {count} ranks just stop, with no error, no signal and no end',
+    'evidence.unwatched_rank_stops': 'the records of rank {rank} just stop, with no error and no end',
+    'evidence.unwatched_ranks_stop': 'the records of {count} ranks just stop, with no error and no end',
+    'evidence.summary_only': '{log} ends with a summary at step {step}, and no train_runtime',
+    'evidence.cut_after': 'the traceback stops after {frame}',
+    'evidence.waiting': 'waiting in {frame}',
+    'evidence.no_progress': 'no progress',
+
+    # What else is known about a failure
+    'detail.while_fetching': 'It was raised while fetching a batch.',
+    'detail.unwatched': 'These signals would have left no stack: {signals}.',
+    'detail.no_stack_file': 'A signal or a crash leaves its stack in a file beside the records. Give the run folder.',
+    'detail.foreign_memory': 'Of the {total_gib:.0f} GiB of the card, {foreign_gib:.1f} GiB were not free and not its own.',
+    'detail.fragmentation':
+        '{unused_gib:.1f} GiB was reserved but unused, so memory was likely fragmented too: set '
+        '`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True` (on an NPU, `PYTORCH_NPU_ALLOC_CONF`).',
+    'detail.diverged': 'The same SeqNum has different sizes on different ranks, so they took different paths.',
+    'detail.all_waiting': 'Every rank that wrote stacks is waiting.',
+    'detail.all_waiting_but': 'Every rank that wrote stacks is waiting; rank {rank} wrote none.',
+    'detail.hangs_in': 'It hangs in {stage}.',
+    'detail.several_hang': 'Several ranks are at that point, and none is seen to wait for another.',
+    'detail.related_to_speed': 'The change of speed and the crash are likely related: both come from ever new shapes.',
+    'stage.data': 'the data loader',
+    'stage.sync': 'the exchange before the step',
+    'stage.forward': 'the model (forward)',
+    'stage.backward': 'the model (backward)',
+    'batch.compared':
+        'Micro-batch {micro} has {sequences} sequence(s) of up to {longest} tokens: {standing}, in {shape}.',
+    'batch.first': 'the first of the run',
+    'batch.longest': 'the longest so far (before: {before})',
+    'batch.not_longest': 'not the longest so far ({before})',
+    'batch.new_shape': 'a shape new to this rank',
+    'batch.known_shape': 'a shape known to this rank',
+    'replayed.compared':
+        'By the replay, the heaviest micro-batch that may be the fatal one (step {step}, rank {rank}) has {sequences} '
+        'sequence(s) of up to {longest} tokens, {padded} positions in all: {standing}.',
+    'replayed.first': 'none came before it',
+    'replayed.heaviest': 'the heaviest so far (before: {before})',
+    'replayed.not_heaviest': '{count} of the {total} before it were as heavy',
+    'growth.none': 'Memory was not climbing.',
+    'growth.found': 'Memory was climbing: {climbs}.',
+    'growth.climb': '{memory} from {first:.0f} to {last:.0f} MiB',
+    'memory.host_mib': 'host memory',
+    'memory.reserved_mib': 'reserved device memory',
+    'memory.outside_mib': 'device memory outside torch',
+
+    # Health
+    'health.line': 'Health: {symptom}',
+    'health.first_at': ', first at step {step}',
+    'health.one_error': ' One error was: {error}',
+    'health.nonfinite_loss': 'The loss was NaN or infinite in {count} of {lines} logged lines{since}.',
+    'health.nonfinite_norm':
+        'The gradient norm was NaN or infinite in {count} of {lines} logged lines{since}. Such a step is left out, or '
+        'spoils the weights. Only with float16 is it normal now and then.',
+    'health.zero_loss':
+        'The loss was 0 in {count} of {lines} logged lines{since}. Likely those steps had only rows without labels, '
+        'or a NaN that the trainer hides.',
+    'health.frozen_norm':
+        'The gradient norm has been exactly {norm:.4g} in the last {count} logged lines{since}. Likely the model '
+        'learns nothing.',
+    'health.first_row_unlabelled': 'The row that the log prints has no labels, so nothing is learnt from it.',
+    'health.rows_replaced':
+        'At least {count} rows failed to encode when they were fetched, and random rows replaced them. ms-swift prints '
+        'only the first ten of each worker.{example}',
+    'health.rows_dropped': 'At least {count} rows were dropped before training, as too long or faulty.{example}',
+    'health.rows_dropped_of': '{count} of {total} rows were dropped before training, as too long or faulty.{example}',
+    'health.gap': 'After step {step} there was a silence of {time}, and then the run went on.',
+    'health.silent': 'There has been a silence of {time}, which is the time of {steps:.0f} steps.',
+    'health.log_stops':
+        'The log just stops, with no error and no end. The run is still going, hangs or was killed, or this is only a '
+        'part of its output.',
+    'health.records_cut':
+        'The records of rank {rank} stop inside a line. Likely the disk was full, so they do not show what came next. '
+        'The console log does.',
+    'health.ended_early':
+        'It ended without an error after {step} of {total} steps. A callback, a signal handler, a limit on epochs or '
+        'the end of the data can do that.',
+
+    # Notes
+    'note.line': 'Note: {note}',
+    'note.recoveries': 'cuDNN attention failed and another kernel took over: {places}.',
+    'note.recovery': 'rank {rank} at step {step}',
+    'note.missing_ranks': 'There are no records of rank {ranks}. Add the folders of the other nodes.',
+    'note.earlier_nan': 'Before that, the loss or its gradients were not finite.',
+    'note.earlier_nan_at': 'Before that, the loss or its gradients were not finite at step {step}.',
+    'note.on_cpu': 'It trained on the CPU: {reason}.',
+    'note.kernel_version': 'The warning about the Linux kernel version is not the cause.',
+    'note.no_training': 'No training progress and no error were found. Is this the log of a training run?',
+    'note.earlier_zero_loss': 'Before that, the loss had become 0. Likely the run was learning nothing.',
+    'note.damaged_arguments': 'The arguments are left out, because {path} is not valid JSON: {error}.',
+    'note.arguments_are_no_object': 'The arguments are left out, because {path} holds no JSON object.',
+    'note.mistyped_arguments': 'These arguments have a value of the wrong type and are left out: {names}, in {path}.',
+}  # yapf: disable
