@@ -1,7 +1,6 @@
 """Brings step times into one form, whether they come from records or from a log."""
 from __future__ import annotations
 
-import math
 import numpy as np
 from collections.abc import Sequence
 from functools import reduce
@@ -168,12 +167,15 @@ def _enough_stretches(elapsed: np.ndarray, attempts: np.ndarray, tick: float) ->
 
 def _stretches(elapsed: np.ndarray, attempts: np.ndarray, least_seconds: float) -> tuple[np.ndarray, np.ndarray]:
     """The points at which they start and end. None spans a restart."""
-    marks, mark_time, mark_attempt = [], 0., None
-    for point, (seconds, attempt) in enumerate(zip(elapsed.tolist(), attempts.tolist())):
-        if (attempt != mark_attempt or seconds - mark_time >= least_seconds) and not math.isnan(seconds):
-            marks.append(point)
-            mark_time, mark_attempt = seconds, attempt
-    starts, ends = np.array(marks[:-1], dtype=int), np.array(marks[1:], dtype=int)
+    timed = np.flatnonzero(~np.isnan(elapsed))
+    # Within an attempt the clock only rises, but for its rounding. With a gap between attempts, all of it does.
+    clock = np.maximum.accumulate(elapsed[timed] + attempts[timed] * (np.nanmax(elapsed, initial=0) + least_seconds))
+    following = np.searchsorted(clock, clock + least_seconds).clip(np.arange(len(clock)) + 1).data
+    marks, point = [], 0
+    while point < len(following):
+        marks.append(point)
+        point = following[point]
+    starts, ends = timed[marks[:-1]], timed[marks[1:]]
     in_one_attempt = attempts[starts] == attempts[ends]
     return starts[in_one_attempt], ends[in_one_attempt]
 

@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import math
+import numpy as np
 
 from ._facts import MetricHealth, Tally
 
@@ -40,6 +41,17 @@ class MetricWatch:
         if has_vanished:  # Else it is a small loss, rounded.
             self._zero_losses = self._zero_losses.with_one_at(step)
         return has_vanished
+
+    def add_sound(self, steps: np.ndarray, losses: np.ndarray, norms: np.ndarray | None) -> None:
+        """`add` for lines whose numbers are all finite, with no loss of 0. Only their last run of equal norms counts."""
+        changes = np.flatnonzero(np.diff(norms)) if norms is not None else []
+        first = changes[-1] + 1 if len(changes) else 0
+        if first:
+            self._lines, self._norm = self._lines + int(first), math.nan
+        self.add(int(steps[first]), float(losses[first]), None if norms is None else float(norms[first]), False)
+        rest = losses[first + 1:]
+        self._lines, self._repeats = self._lines + len(rest), self._repeats + len(rest)
+        self._loss_moved = self._loss_moved or bool((rest != self._first_loss).any())
 
     def health(self) -> MetricHealth:
         is_frozen = self._norm is not None and math.isfinite(self._norm) and (self._loss_moved or self._norm == 0)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator
 
 _LONGEST_ROW = 1 << 21  # In characters: half a million tokens.
-# Each starts with a literal, which keeps the search fast.
 _SWIFT_ROW = r'swift\] \[(?:[A-Z0-9]{1,20}_)?(?:INPUT|LABELS|GENERATE)\] '
 _AFTER_SWIFT_ROW = r'\[INFO:swift\] (?:\[[A-Z0-9_]{1,30}_IDS\] |Dataset Token Length|The \w+ will be saved)'
 _LLAMAFACTORY_ROW = r'\]\n[^\n]{0,60}?(?:inputs|labels):\n'  # It follows the list of its ids.
@@ -18,16 +17,17 @@ _QUOTED_TEXT = re.compile(r'''(content['"]: )(?:'[^'\\\n]*(?:\\.[^'\\\n]*)*'?|"[
 
 
 def without_rows(chunks: Iterable[str]) -> Iterator[str]:
-    for start, follower in ((_SWIFT_ROW, _AFTER_SWIFT_ROW), (_LLAMAFACTORY_ROW, _AFTER_LLAMAFACTORY_ROW)):
-        chunks = _without(chunks, re.compile(start), re.compile(follower))
+    chunks = _without(chunks, 'swift] [', re.compile(_SWIFT_ROW), re.compile(_AFTER_SWIFT_ROW))
+    chunks = _without(chunks, 's:\n', re.compile(_LLAMAFACTORY_ROW), re.compile(_AFTER_LLAMAFACTORY_ROW))
     return (_QUOTED_TEXT.sub(r"\1'...'", chunk) if 'content' in chunk else chunk for chunk in chunks)
 
 
-def _without(chunks: Iterable[str], start: re.Pattern[str], follower: re.Pattern[str]) -> Iterator[str]:
+def _without(chunks: Iterable[str], mark: str, start: re.Pattern[str], follower: re.Pattern[str]) -> Iterator[str]:
+    """`mark` is a part of every `start`, which is quicker to look for."""
     held = ''
     for chunk in chunks:
         text = held + chunk
-        if any(mark in text for mark in ('INPUT] ', 'LABELS] ', 'GENERATE] ', 'inputs:\n', 'labels:\n')):
+        if mark in text:
             text, held = _cut_rows(text, start, follower, may_go_on=True)
         yield text
     yield _cut_rows(held, start, follower, may_go_on=False)[0]

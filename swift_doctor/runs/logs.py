@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,11 +17,13 @@ from ._messages import Message, split_messages
 from ._metric_lines import elapsed_seconds, position, time_stamp
 from ._metric_watch import MetricWatch
 from ._row_text import without_rows
+from ._steady import Steady, parse_steady
 from .decoding import read_chunks
 from .progress import BAR, COLUMNS, METRICS, Progress, bar_role, clock, metric_fields, number
 
 ENDING_CHARS = 1 << 22
 _OPENING_CHARS = 1 << 21  # Room for the arguments, the model and the ids of the first row.
+_PIECE_CHARS = 1 << 16  # Some hundred steps: enough to parse by columns, and seldom with an evaluation in them.
 _LOOK_BACK = 160  # Before a bar or a metric line: room for its label or its time stamp, also from the chunk before.
 _LABEL_REACH, _LABEL_CHARS = 30, 20  # Before a bar's `%`: room for its percentage and the end of its label.
 _MOST_UNLABELLED_BARS = 16  # A run has a few. The limit keeps a log of ever new bars from taking quadratic time.
@@ -102,17 +104,49 @@ class _Reader:
         self._news_from = self._steps_from = 0
 
     def feed(self, chunk: str) -> None:
-        at = self._news_from = self._steps_from = len(self._text)
-        text = self._text = self._text + chunk
-        for line in METRICS.finditer(text, at):
-            for bar in BAR.finditer(text, at, line.start()):
-                self._bar(bar)
-            at = line.start()
-            self._metrics(line)
-        for bar in BAR.finditer(text, at):
-            self._bar(bar)
+        start = self._news_from = self._steps_from = len(self._text)
+        self._text += chunk
+        pieces = list(self._pieces(start))
+        for (first, end, steady), (_, _, following) in zip(pieces, [*pieces[1:], (0, 0, None)]):
+            # Only a line by itself tells where the ending starts, so the last of the steady pieces is read that way.
+            is_followed = steady and following and following.first_step >= steady.last_step
+            if not (steady and is_followed and self._take_steady(steady)):
+                self._take_lines(first, end)
         self._take_words()
-        self._forget(min(self._advances[0] - self._offset, len(text) - _LOOK_BACK))
+        self._forget(min(self._advances[0] - self._offset, len(self._text) - _LOOK_BACK))
+
+    def _pieces(self, start: int) -> Iterator[tuple[int, int, Steady | None]]:
+        while start < len(self._text):
+            end = self._text.find('\n', start + _PIECE_CHARS) + 1 or len(self._text)
+            yield start, end, parse_steady(self._text[start:end]) if end < len(self._text) else None
+            start = end
+
+    def _take_lines(self, start: int, end: int) -> None:
+        for line in METRICS.finditer(self._text, start, end):
+            for bar in BAR.finditer(self._text, start, line.start()):
+                self._bar(bar)
+            start = line.start()
+            self._metrics(line)
+        for bar in BAR.finditer(self._text, start, end):
+            self._bar(bar)
+
+    def _take_steady(self, steady: Steady) -> bool:
+        """Says whether it could: the piece must go on where the log is."""
+        log, metrics = self.log, steady.metrics
+        bars = log.bars if steady.is_labelled else self._training_bar()
+        for progress, points in ((bars, steady.bars), (log.metrics, metrics)):
+            if points and not (progress and progress.total == points.total and progress._goes_on_with(
+                    points.steps[0], points.elapsed[0], points.values.keys() & COLUMNS)):
+                return False
+        if log.first_bad or (steady.bars and not steady.is_labelled and bars is log.bars):
+            return False
+        if bars and steady.bars:
+            bars._extend(*steady.bars[1:])
+        if metrics and (first := log.metrics._extend(*metrics[1:])) < len(metrics.steps):
+            norms = metrics.values['grad_norm'][first:] if 'grad_norm' in metrics.values else None
+            self._watch.add_sound(metrics.steps[first:], metrics.values['loss'][first:], norms)
+        self._step = max(self._step, steady.last_step)
+        return True
 
     def finish(self) -> Log:
         log = self.log
@@ -186,7 +220,7 @@ class _Reader:
     def _bar(self, match: re.Match[str]) -> None:
         log, (step_text, total_text, days, time_text), (start, end) = self.log, match.groups(), match.span()
         step, total, elapsed = int(step_text), int(total_text), clock(days, time_text)
-        role = 'train' if self._text.startswith('Train: ', start - len('Train: 100')) else self._role_at(start)
+        role = bar_role(self._text[max(0, start - _LABEL_REACH):start].rstrip('0123456789 ')[-_LABEL_CHARS:])
         if role == 'other' or step > total:
             return
         bars = log.bars
@@ -209,9 +243,6 @@ class _Reader:
         if self._step >= 0:
             log.evaluating = step < total
             log.evaluations[self._step] = elapsed
-
-    def _role_at(self, start: int) -> str:
-        return bar_role(self._text[max(0, start - _LABEL_REACH):start].rstrip('0123456789 ')[-_LABEL_CHARS:])
 
     def _metrics(self, match: re.Match[str]) -> None:
         if self._text.endswith(('}, ', '": ['), 0, match.start()):  # the history that ms-swift writes at the end

@@ -2,9 +2,11 @@
 from __future__ import annotations
 
 import math
+import numpy as np
 import re
 from array import array
 from bisect import bisect_left
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -48,14 +50,10 @@ def duration(text: str) -> float:
 
 def clock(days: str | None, text: str) -> int:
     """`MM:SS` or `H:MM:SS`"""
-    seconds = _minutes(text[:-3]) * 60 + int(text[-2:])
-    return int(days) * 86400 + seconds if days else seconds
-
-
-@lru_cache(maxsize=16)
-def _minutes(text: str) -> int:
-    hours, _, minutes = text.rpartition(':')
-    return int(hours or 0) * 60 + int(minutes)
+    seconds = 0
+    for part in text.split(':'):
+        seconds = seconds * 60 + int(part)
+    return int(days or 0) * 86400 + seconds
 
 
 @lru_cache(maxsize=256)
@@ -84,13 +82,6 @@ class Progress:
         """Says whether that was news. Bars repeat their step, and late output may repeat an earlier one."""
         if step == self.step:
             return False
-        if self.steps and step > self.steps[-1] == self.step and not self.columns and not values:
-            if elapsed >= self.elapsed[-1]:  # Nearly every line of a large log ends here, so this way is short.
-                self.step = step
-                self.steps.append(step)
-                self.elapsed.append(elapsed)
-                self.attempts.append(self.attempt)
-                return True
         last = self.elapsed[-1] if self.step and self.steps else 0
         backwards = self.step is not None and step < self.step
         clock_was_reset = elapsed < _LATE_OUTPUT_SHARE * last or (elapsed < last - _TICK_SECONDS and not backwards)
@@ -114,3 +105,18 @@ class Progress:
             self.elapsed.append(elapsed)
             self.attempts.append(self.attempt)
         return True
+
+    def _goes_on_with(self, step: int, elapsed: float, names: Collection[str]) -> bool:
+        """Whether `add` would only append that point, or find it repeated."""
+        is_at_its_end = bool(self.steps) and self.step == self.steps[-1]
+        return is_at_its_end and step >= self.steps[-1] and elapsed >= self.elapsed[-1] and self.columns.keys() == names
+
+    def _extend(self, steps: np.ndarray, elapsed: np.ndarray, values: Mapping[str, np.ndarray]) -> int:
+        """`add` for rising steps that it goes on with. Gives the index of the first that was news."""
+        first = int(steps[0] == self.step)
+        for column, more in ((self.steps, steps), (self.elapsed, elapsed),
+                             *((self.columns[name], values[name]) for name in self.columns)):
+            column.frombytes(more[first:].astype(column.typecode).tobytes())
+        self.attempts.extend(array('l', [self.attempt]) * (len(steps) - first))
+        self.step = self.steps[-1]
+        return first
