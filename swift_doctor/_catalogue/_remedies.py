@@ -102,10 +102,12 @@ ENGLISH = {
     'remedy.no_workers_for_stack':
         'For a hang in the loader, load the data without workers, to see the stack of the decoder.',
     'remedy.no_prefetch': 'Remove dataloader_prefetch_factor with it, which needs workers.',
+    'remedy.more_files': 'Allow more of them before the run, with `ulimit -n 65536`.',
     'remedy.other_decoder': 'Try another image, audio or video decoder.',
     'remedy.larger_shm':
         'Make /dev/shm larger: start the container with `docker run --shm-size=16g` or `docker run --ipc=host`.',
     'remedy.free_disk': 'Free some space where the output and the caches are (`df -h`), or put them on a larger disk.',
+    'remedy.move_cache': 'Point HF_HOME and MODELSCOPE_CACHE to a larger disk. Prepared datasets are kept there.',
     'remedy.fewer_checkpoints': 'Keep fewer checkpoints.',
     'remedy.weights_alone': 'Save the weights without the optimizer. A run cannot be resumed exactly from those.',
 
@@ -140,6 +142,11 @@ ENGLISH = {
     'remedy.check_path': 'Check the name or the path that the error quotes, on every node.',
     'remedy.hub_access':
         'For a hub, check the network and your login, or download the files first and give their folder.',
+    'remedy.name_model': 'Name what the error asks for: the type of the model, its template or the modules to adapt.',
+    'remedy.newer_release': 'For a new model, upgrade the tool and transformers.',
+    'remedy.no_reporter': 'Train without it.',
+    'remedy.log_in': 'Or check its login and the network.',
+    'remedy.writable': 'Choose a path that you may write to, or change its owner.',
     'remedy.fetch_again': 'Check the sizes of the weight files, and fetch or save them again.',
     'remedy.matching_model': 'Check that the config, the adapter and the weights belong to the same model.',
 

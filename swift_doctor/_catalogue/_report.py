@@ -55,6 +55,7 @@ ENGLISH = {
 
     # What else is known about a failure
     'detail.while_fetching': 'It was raised while fetching a batch.',
+    'detail.origin': 'It came from {function}, in {file}.',
     'detail.unwatched': 'These signals would have left no stack: {signals}.',
     'detail.no_stack_file': 'A signal or a crash leaves its stack in a file beside the records. Give the run folder.',
     'detail.foreign_memory': 'Of the {total_gib:.0f} GiB of the card, {foreign_gib:.1f} GiB were not free and not its own.',
@@ -99,6 +100,7 @@ ENGLISH = {
     'health.nonfinite_norm':
         'The gradient norm was NaN or infinite in {count} of {lines} logged lines{since}. Such a step is left out, or '
         'spoils the weights. Only with float16 is it normal now and then.',
+    'health.nonfinite_evaluation': 'The loss of an evaluation was NaN or infinite{since}.',
     'health.zero_loss':
         'The loss was 0 in {count} of {lines} logged lines{since}. Likely those steps had only rows without labels, '
         'or a NaN that the trainer hides.',

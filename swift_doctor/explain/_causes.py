@@ -106,7 +106,7 @@ NO_ROOM_FOR_CACHE = _cause(
               r'less than desired GPU memory utilization'))
 OOM_IN_EVALUATION = _cause(
     'oom_in_evaluation', 'gpu_oom', *do.SMALLER_EVALUATION, do.FEWER_PIXELS_IF_ANY, 'shorter_validation', do.REHEARSE,
-    within=r':(?:evaluation_loop|prediction_step|evaluate): ', **_OOM)
+    within=r':(?:evaluation_loop|prediction_step|evaluate|nested_concat|torch_pad_and_concatenate): ', **_OOM)
 OOM_IN_SAVING = _cause(
     'oom_in_saving', 'gpu_oom', 'save_shards', *do.SMALLER_CHECKPOINTS[1:],
     within=r':(?:_save_checkpoint|save_model|save_pretrained): ', **_OOM)
@@ -156,7 +156,8 @@ SHARED_MEMORY = _cause(
            r'unable to (?:write to file|mmap \d+ bytes from file|open shared memory object) </torch_',
            r'unable to allocate shared memory'))
 DISK_FULL = _cause(
-    'disk_full', 'exception', 'free_disk', *do.SMALLER_CHECKPOINTS, do.RESUME,
+    'disk_full', 'exception', 'free_disk', Sentence('remedy.move_cache', when=mentions('(?i)arrow|datasets|cache|download')),
+    *do.SMALLER_CHECKPOINTS, do.RESUME._replace(when=all_of(do.RESUME.when, lambda run: run.phase)),
     messages=(r'No space left on device', r'Disk quota exceeded', r'Not enough disk space', r'StorageFull',
               r'PytorchStreamWriter failed writing', r'unexpected pos \d+ vs \d+'),
     figures_fit=lambda message: '/dev/shm' not in message)
@@ -177,11 +178,12 @@ RESUME_FAILED = _cause(
 DDP_GRAPH = _cause(
     'ddp_graph', 'exception', *do.MEND_DDP_GRAPH, 'freeze_unused',
     messages=(r'mark a variable ready only once', r'Expected to have finished reduction in the prior iteration',
-              r'Your training graph has changed'))
+              r'Your training graph has changed'),
+    phase='train')
 RECOMPUTE_MISMATCH = _cause(
     'recompute_mismatch', 'exception', *do.MEND_RECOMPUTE, 'same_path',
     more=(Sentence('meaning.empty_weight', when=mentions(r'recomputed metadata: [^\n]{0,30}Size\(\[0\]')), ),
-    messages=(r'CheckpointError: ', r'Recomputed values for the following tensors'))
+    messages=(r'CheckpointError: ', r'Recomputed values for the following tensors'), phase='train')
 NO_GRADIENT = _cause(
     'no_gradient', 'exception', 'trainable', do.MEND_DDP_GRAPH[1],
     messages=(r'does not require grad and does not have a grad_fn', r'optimizer got an empty parameter list'))
@@ -223,7 +225,8 @@ MISSING_PACKAGE = _cause(
               r'(?:ImportError|AssertionError): [^\n]*(?:pip install|not installed)'))
 BUILD_FAILED = _cause(
     'build_failed', 'exception', 'matching_toolkit', 'clear_extensions',
-    messages=(r'Error building extension', r"Command '\['(?:ninja|[\w/.-]*(?:gcc|nvcc|c\+\+))'", r'CUDAMismatchException',
+    messages=(r'Error building extension', r'Installed CUDA version [\d.]+ does not match',
+              r"Command '\['(?:ninja|[\w/.-]*(?:gcc|nvcc|c\+\+))'", r'CUDAMismatchException',
               r'CUDA_HOME (?:does not exist|environment)', r'Ninja is required', r'Failed to find C compiler',
               r'Unable to JIT load', r'torch_extensions[^\n]*cannot open shared object', r'MissingCUDAException',
               r"No such file or directory: '[^\n]*bin/nvcc"))
@@ -231,7 +234,7 @@ VERSION_MISMATCH = _cause(
     'version_mismatch', 'exception', 'matching_versions', 'matching_builds',
     messages=(r'ImportError: ', r'No module named ', r'undefined symbol', r'Failed to import \w',
               r'unexpected keyword argument', r"module '[\w.]+' has no attribute", r'cannot open shared object file',
-              r'takes (?:from \d+ to )?\d+ positional arguments? but', r'does not recognize this architecture',
+              r'takes (?:from \d+ to )?\d+ positional arguments? but', 
               r'operator torchvision::nms does not exist', r'is required for a normal functioning'),
     certainty=Certainty.LIKELY)
 NO_DEVICE = _cause(
@@ -241,13 +244,21 @@ NO_DEVICE = _cause(
               r'not compiled with CUDA', r'CUDA driver (?:initialization failed|version is insufficient)',
               r'busy or unavailable', r'no GPUs found', r'only supports Ampere', r"doesn't support bf16"))
 PORT_IN_USE = _cause(
-    'port_in_use', 'exception', 'other_port', messages=(r'[Aa]ddress already in use', r'EADDRINUSE'), names_rank=False)
+    'port_in_use', 'exception', 'other_port', messages=(r'[Aa]ddress already in use', r'EADDRINUSE'),
+    names_rank=False, phase='setup')
 NOT_FOUND = _cause(
     'not_found', 'exception', 'check_path', 'hub_access',
     messages=(r'Repo id must', r'RepositoryNotFoundError', r'GatedRepoError', r'is not a local folder', r'NotExistError',
               r'does not appear to have a file named', r"couldn't connect to", r'Error no file named', r'gated repo',
               r'LocalEntryNotFoundError', r'DatasetNotFoundError', r'Undefined dataset', r"Couldn't reach ",
               r"host='[\w.-]*(?:huggingface|hf-mirror|modelscope)"))
+UNKNOWN_MODEL = _cause(
+    'unknown_model', 'exception', Sentence('remedy.name_model', changes={'model_type': None}), 'newer_release',
+    messages=(r'(?i)(?:pass|specify|set) (?:the )?`?(?:--)?(?:model_type|template)', r'Multiple possible types found',
+              r'Template \S+ does not exist', r"model_type: \S+ not in", r'Unrecognized (?:configuration class|model in)',
+              r'does not recognize this architecture', r'trust_remote_code=True` to allow',
+              r'Target modules [^\n]{0,200}not found in the base model'),
+    phase='setup')
 BAD_WEIGHTS = _cause(
     'bad_weights', 'exception', 'fetch_again', 'matching_model',
     messages=(r'Error while deserializing header', r'PytorchStreamReader failed', r'invalid load key',
@@ -271,6 +282,13 @@ REFUSED_SETTINGS = _cause(
     'refused_settings', 'exception', 'mend_argument',
     messages=(r'^(?:ValueError|AssertionError): .', ), frames=r'[/\\](?:arguments?|hparams)[/\\]|training_args\.py|_config\.py',
     precedes_training=True)
+REPORTER_FAILED = _cause(
+    'reporter_failed', 'exception', Sentence('remedy.no_reporter', changes={'no_reporter': None}), 'log_in',
+    messages=('.', ), frames=r'-packages[/\\](?:wandb|swanlab|mlflow|comet_ml)[/\\]')
+OPEN_FILES = _cause(
+    'open_files', 'exception', 'more_files', *do.NO_WORKERS_FOR_MEMORY,
+    messages=(r'Too many open files', r'received 0 items of ancdata'))
+NO_PERMISSION = _cause('no_permission', 'exception', 'writable', messages=(r'^PermissionError', r'Read-only file system'))
 MISSING_FILE = _cause('missing_file', 'exception', 'check_path', messages=(r'^FileNotFoundError', ))
 
 # ---- A rank failed, and says less about why.
@@ -283,7 +301,7 @@ SEGFAULT = _cause(
     is_last_word=True)
 EXCEPTION = _cause(
     'exception', 'exception', 'read_error', *do.LIST_ROWS,
-    more=_SAME_STEP, signs=(r'Error: ', r'Exception: ', r'Error\n'), is_catch_all=True)
+    more=_SAME_STEP, detail=_details.origin, signs=(r'Error: ', r'Exception: ', r'Error\n'), is_catch_all=True)
 STALL = _cause(
     'stall', 'stall', 'read_stacks', *do.FIND_ROWS, *do.NO_WORKERS_FOR_STACK, blame=blame_stall)
 DATALOADER = _cause(
@@ -310,7 +328,7 @@ TIMEOUT = _cause(
     Sentence('remedy.different_paths', when=unless(lambda run: run.phase == 'setup')), 'late_rank',
     more=(Sentence('meaning.only_late', when=do.may_only_be_late),
           Sentence('meaning.hangs', when=do.waited_for_many_steps)),
-    signs=(r'Watchdog caught collective operation timeout', r'Timed out waiting \d+ms for', r'watchdog got stuck for',
+    signs=(r'Watchdog caught collective', r'Timed out waiting \d+ms for', r'watchdog got stuck for',
            r'Some NCCL operations have failed or timed out'),
     messages=(r'Socket Timeout', r'wait timeout after \d+', r'failed to pass monitoredBarrier'),
     names_rank=False, raises_echoes=True, detail=_details.diverged_ranks)
@@ -334,12 +352,17 @@ NCCL_ERROR = _cause(
     'nccl_error', 'exception', Sentence('remedy.larger_shm', when=mentions('/dev/shm')), 'nccl_debug',
     Sentence('remedy.nccl_transport', when=unless(mentions('/dev/shm'))),
     more=(Sentence('meaning.nccl_shm', when=mentions('/dev/shm')), ),
-    signs=(r'NCCL error(?: in)?: ', r'nccl(?:System|Internal|UnhandledCuda)Error: ', r'ncclInvalid(?:Usage|Argument): '))
+    signs=(r'NCCL error(?: in)?: ', r'nccl(?:System|Internal|UnhandledCuda)Error: ', r'ncclInvalid(?:Usage|Argument): '),
+    messages=(r'HCCL (?:function )?error', ))
 CUT_TRACEBACK = _cause('cut_traceback', 'exception', 'end_of_log', certainty=Certainty.UNKNOWN)
 EXITED = _cause(
     'exited', 'exception', 'whole_log',
     signs=(*_exit_code(r'[1-9]\d*'), r'srun: error: [^\n]{0,80}: Exited with exit code'),
     messages=(r"CalledProcessError: Command '[^\n]*(?:torchrun|python|deepspeed|accelerate)", ), is_last_word=True)
+LAUNCHER_STOPPED = _cause(
+    'launcher_stopped', None, 'whole_log',
+    signs=(r'Sending process \d+ closing signal', r'ChildFailedError', r'Killing subprocess \d+'),
+    certainty=Certainty.UNKNOWN, names_rank=False, is_last_word=True)
 RAISED = _cause(
     'raised', None, 'console_log', Sentence('remedy.patch_for_errors', when=asks.can_be_patched),
     certainty=Certainty.UNKNOWN, is_refuted_by_end=True)
@@ -356,6 +379,9 @@ HIDDEN_NAN = _cause(
 NO_LABELS = _cause(
     'no_labels', 'nan', do.KEEP_ROWS_WHOLE, do.LONGER_ROWS_IF_CUT, do.CHECK_ROWS, 'answers',
     **_VANISHED)
+WAITS_FOR_ROLLOUT = _cause(
+    'waits_for_rollout', 'stall', 'rollout_address', 'rollout_log',
+    signs=(r'Server is not up yet[^\n]{0,200}\s{0,200}\Z', ), names_rank=False, ends_run=False, phase='setup')
 CPU_FALLBACK = _cause(
     'cpu_fallback', 'cpu_fallback', 'matching_torch', Sentence('remedy.use_cpu', changes={'use_cpu': None}),
     names_rank=False, ends_run=False, is_refuted_by_end=True, looks_like_hang=True,

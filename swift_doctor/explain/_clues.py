@@ -43,6 +43,7 @@ class Cause:
     ends_run: bool = True
     raises_echoes: bool = False  # The errors after it in its log are those of a run that is being ended.
     is_last_word: bool = False  # It says only how a process ended, so any error of that process knows more.
+    phase: str | None = None  # the only one in which it can happen
     precedes_training: bool = False  # A bar at its start does not make it a failure of a step.
     is_refuted_by_end: bool = False  # A log that was cut short shows it too, so records of a whole run overrule it.
     spreads: bool = False  # Its place is where it was first seen, on any rank, and not where the run stopped.

@@ -11,7 +11,7 @@ from ._findings import Finding, likely, shown
 _LEAST_UNUSED_GIB = 1  # A healthy allocator holds this much in reserve.
 _LEAST_SHARE_OF_REQUEST = 0.9  # With less than nearly all of the request unused, compacting it would not have helped.
 # A process's own context, kernels and NCCL buffers take some GiB that torch does not count.
-_LEAST_FOREIGN_GIB, _LEAST_FOREIGN_SHARE = 4, 0.3
+_LEAST_FOREIGN_GIB, _LEAST_FOREIGN_SHARE, _LEAST_UNKNOWN_SHARE = 4, 0.3, 0.5
 
 
 def fragmentation(error: LoggedError, log: LogFacts) -> Finding | None:
@@ -25,7 +25,9 @@ def fragmentation(error: LoggedError, log: LogFacts) -> Finding | None:
 
 def is_shared_card(message: str) -> bool:
     total, foreign = _foreign_gib(message)
-    return foreign > max(_LEAST_FOREIGN_GIB, _LEAST_FOREIGN_SHARE * total)
+    # Without a figure for each process, what torch does not hold may be this process's own, as vLLM's is.
+    is_by_process = _gib('this process has {}', message) or len(re.findall(r'Process \d+ has', message)) > 1
+    return foreign > max(_LEAST_FOREIGN_GIB, total * (_LEAST_FOREIGN_SHARE if is_by_process else _LEAST_UNKNOWN_SHARE))
 
 
 def foreign_memory(error: LoggedError, log: LogFacts) -> Finding | None:
@@ -45,6 +47,15 @@ def _foreign_gib(line: str) -> tuple[float, float]:
 def _gib(phrase: str, line: str) -> float:
     match = re.search(phrase.format(r'(\d{1,9}(?:\.\d{1,9})?) ([GM])iB'), line)
     return float(match[1]) / (1 if match[2] == 'G' else 1024) if match else 0
+
+
+def origin(error: LoggedError, log: LogFacts) -> Finding | None:
+    """The innermost frame that is not one of torch's wrappers."""
+    frames = [match for frame in error.frames if (match := re.match(r'(.*?):([\w<>.]+): ', frame))]
+    frames = [frame for frame in frames if not re.search(r'[/\\]torch[/\\]', frame[1])] or frames
+    if not frames:
+        return None
+    return shown('detail.origin', function=frames[-1][2], file='/'.join(re.split(r'[/\\]', frames[-1][1])[-3:]))
 
 
 def diverged_ranks(error: LoggedError, log: LogFacts) -> Finding | None:

@@ -48,6 +48,8 @@ def _of_metrics(metrics: MetricHealth, situation: Situation) -> Iterator[Symptom
     if norms.times > (metrics.overflows_at_start if may_use_float16(situation) else 0):
         words = shown('health.nonfinite_norm', count=norms.times, lines=metrics.lines, since=_since(norms))
         yield Symptom('nonfinite_grad_norm', words)
+    if (evaluations := metrics.nonfinite_evaluations).times:
+        yield Symptom('nonfinite_loss', shown('health.nonfinite_evaluation', since=_since(evaluations)))
     if zeros.times:
         words = likely('health.zero_loss', count=zeros.times, lines=metrics.lines, since=_since(zeros))
         yield Symptom('zero_loss', _with_check(words, situation))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from swift_patch.diagnostics._schema import PAUSE_FUNCTIONS, STAGE_FUNCTIONS
 from ..runs._facts import NONFINITE_LOSS_WEIGHT, BadMetrics, LogFacts, LoggedError
 from . import _causes
-from ._clues import Clue
+from ._clues import Cause, Clue
 from ._findings import quote, shown
 from ._table import classify
 
@@ -16,10 +16,12 @@ from ._table import classify
 _PHASE_FUNCTIONS = {
     'eval': (PAUSE_FUNCTIONS['eval'], 'evaluation_loop', 'prediction_step'),
     'save': (PAUSE_FUNCTIONS['save'], 'save_model', 'save_pretrained', 'save_checkpoint'),
-    'train': (STAGE_FUNCTIONS['sync'], STAGE_FUNCTIONS['backward'], 'train_step', 'backward', '_engine_run_backward'),
+    'train': (STAGE_FUNCTIONS['sync'], STAGE_FUNCTIONS['backward'], 'train_step', 'backward', '_engine_run_backward',
+              'recompute_fn', '_take_model_step', r'_?(?:multi_tensor_|single_tensor_|fused_)?adamw?'),
     'setup': (r'\w*parse_\w*args\w*', '__post_init__', 'from_pretrained', r'\w*(?:load|get|prepare)_(?:model|dataset)\w*',
               'init_process_group', '_rendezvous', '_prepare_deepspeed', 'deepspeed_init', '_configure_optimizer',
-              'create_optimizer', 'get_train_dataloader', '_move_model_to_device', '_prepare_for_training'),
+              'create_optimizer', 'get_train_dataloader', '_move_model_to_device', '_prepare_for_training',
+              '_load_pretrained_model', 'main_process_first'),
 }
 # Before any step, a whole traceback of a program's start, which is only importing or building things.
 _STARTING = re.compile(r':(?:<module>|__init__): ')
@@ -74,7 +76,7 @@ def _from_error(error: LoggedError, log: LogFacts) -> Clue | None:
         cause,
         shown('evidence.cut_after', frame=error.line) if error.is_cut else quote(error.line),
         error.rank,
-        phase='setup' if cause.precedes_training else _phase(frames, error, log),
+        phase='setup' if cause.precedes_training else _phase(frames, error, log) or _own_phase(cause, log),
         stacks=frames,
         is_bare_line=not error.is_raised,
         detail=cause.detail(error, log) if cause.detail else None,
@@ -95,6 +97,10 @@ def _phase(frames: str, error: LoggedError, log: LogFacts) -> str | None:
     is_whole = error.has_heading and not error.is_cut and log.step is None and not log.health.lines
     inner_frames = frames.partition('\n')[2] or (frames if 'Import' in error.line or 'Module' in error.line else '')
     return 'setup' if is_whole and _STARTING.search(inner_frames) and not _RUNNING.search(frames) else None
+
+
+def _own_phase(cause: Cause, log: LogFacts) -> str | None:
+    return None if cause.phase == 'setup' and log.step else cause.phase
 
 
 def _from_metrics(bad: BadMetrics, log: LogFacts) -> Clue:

@@ -195,6 +195,11 @@ def _may_have_checkpoint(run: Situation) -> bool:
     return run.phase != 'setup' and (run.checkpoint is not None or not run.folders)
 
 
+def _saves(run: Situation) -> bool:
+    """Or has saved: in training, checkpoints are what fills a disk."""
+    return run.phase in ('save', 'train', 'eval')
+
+
 RESUME = Sentence(
     'remedy.resume',
     when=_may_have_checkpoint,
@@ -202,12 +207,12 @@ RESUME = Sentence(
 SMALLER_CHECKPOINTS = (
     Sentence(
         'remedy.fewer_checkpoints',
-        when=lambda run: run.phase != 'setup' and
+        when=lambda run: _saves(run) and
         (run.arguments.save_total_limit or math.inf) > _KEPT_CHECKPOINTS,
         changes={'save_total_limit': _KEPT_CHECKPOINTS}),
     Sentence(
         'remedy.weights_alone',
-        when=lambda run: run.phase != 'setup' and not run.arguments.save_only_model and
+        when=lambda run: _saves(run) and not run.arguments.save_only_model and
         not run.arguments.fsdp,
         changes={'save_only_model': None}),
 )

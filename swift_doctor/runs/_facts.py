@@ -221,6 +221,7 @@ class MetricHealth(NamedTuple):
     nonfinite_losses: Tally = Tally()
     nonfinite_norms: Tally = Tally()  # beside a loss that is finite
     overflows_at_start: int = 0  # how many of those are the very first lines
+    nonfinite_evaluations: Tally = Tally()
     zero_losses: Tally = Tally()
     frozen_norms: Tally = Tally()  # the last lines, which all have `last_norm`
     last_norm: float | None = None

@@ -36,7 +36,7 @@ _MESSAGE_LINES = 8
 
 _HEADING = re.compile(r'Traceback \(most recent call last\)')
 _FRAME = re.compile(r'File "([^"\n]{1,500})", line \d+, in ?([\w<>.]*)')  # A web page swallows `<module>`.
-_BOXED_FRAME = re.compile(r'(\.py):\d+,? in ([\w<>.]+)')  # of rich and IPython
+_BOXED_FRAME = re.compile(r'(\.py)(?::\d+,?|\]\([^)\s]{0,80}\)|(?= in \w+\()) in ([\w<>.]+)')  # of rich and notebooks
 _NAME_END = re.compile(r'E(?:rror|xception)(?=: |:?\n|:?\Z)')
 # After a frame, a line like this is the error, whatever it is called.
 _ANY_NAME = re.compile(r'(?m)^[> ]{0,2}((?:\w+\.)*[A-Z][a-z]+(?:[A-Z]\w+|(?<=\.Empty))(?:: .*)?)$')
@@ -59,7 +59,7 @@ _BEFORE_MERE_MENTION = ('Warning: ', '[INFO:swift', '[WARNING:swift]', BEFORE_QU
 _WRAPPER = re.compile(r': Caught \w+ in (?:DataLoader worker|replica|pin memory)')
 
 _LAUNCHER_FRAME = re.compile(r'torch.distributed.(?:run|launch|elastic)|accelerate.commands|bin.(?:torchrun|accelerate)')
-_LAUNCHER_SIGN = re.compile(r'local_rank|Root Cause')
+_LAUNCHER_SIGN = re.compile(r'local_rank|Root Cause|ChildFailedError')
 _ROOT_CAUSE = re.compile(r'(?s)Root Cause \(first observed failure\)(?=.{0,400}?\brank *: (\d{1,6}))')
 _FAILED_LOCAL_RANK = re.compile(r'failed \(exitcode: -?\d+\) local_rank: (\d{1,6})')
 

@@ -15,7 +15,7 @@ class MetricWatch:
 
     def __init__(self) -> None:
         self._lines = 0
-        self._nonfinite_losses = self._nonfinite_norms = self._zero_losses = Tally()
+        self._nonfinite_losses = self._nonfinite_norms = self._zero_losses = self._evaluations = Tally()
         self._overflows_at_start = 0
         self._norm: float | None = None
         # Of the last lines, which have that norm: how many, the step and the loss of the first, and whether it moved.
@@ -32,7 +32,7 @@ class MetricWatch:
         if not math.isfinite(loss):
             self._nonfinite_losses = self._nonfinite_losses.with_one_at(step)
         elif norm is not None and not math.isfinite(norm):
-            self._overflows_at_start += self._overflows_at_start == self._lines
+            self._overflows_at_start += self._overflows_at_start == self._lines and loss != 0
             self._nonfinite_norms = self._nonfinite_norms.with_one_at(step)
         self._lines += 1
         if loss != 0 or has_rewards:  # With rewards, 0 is a normal loss.
@@ -53,6 +53,10 @@ class MetricWatch:
         self._lines, self._repeats = self._lines + len(rest), self._repeats + len(rest)
         self._loss_moved = self._loss_moved or bool((rest != self._first_loss).any())
 
+    def add_evaluation(self, step: int | None, loss: float) -> None:
+        if not math.isfinite(loss):
+            self._evaluations = self._evaluations.with_one_at(step)
+
     def health(self) -> MetricHealth:
         is_frozen = self._norm is not None and math.isfinite(self._norm) and (self._loss_moved or self._norm == 0)
         return MetricHealth(
@@ -60,6 +64,7 @@ class MetricWatch:
             nonfinite_losses=self._nonfinite_losses,
             nonfinite_norms=self._nonfinite_norms,
             overflows_at_start=self._overflows_at_start,
+            nonfinite_evaluations=self._evaluations,
             zero_losses=self._zero_losses,
             frozen_norms=Tally(self._repeats, self._repeats_from or None) if is_frozen else Tally(),
             last_norm=self._norm)

@@ -38,6 +38,8 @@ _FACTS = {
     'resumed': r'''resume_from_checkpoint(?:=|['"]?: | )[^\s,]{0,400}checkpoint-(\d{1,9})''',
 }
 _FACT_PATTERNS = {name: re.compile(pattern) for name, pattern in _FACTS.items()}
+# What ms-swift, transformers and DeepSpeed's launcher print only after a run has ended well.
+_SUCCESS = re.compile(r'End time of running main|Training completed\. |\*\* train metrics \*\*|exits successfully')
 _NEW_RUN = re.compile(r'run sh: |Arguments\(|Start time of running main|Process rank: |resume_from_checkpoint')
 _NOTICES_OF_STEPS = (Kind.FALLBACK, Kind.NONFINITE)  # Their facts have the same names.
 # What ms-swift and LlamaFactory say of each row that they cannot use.
@@ -152,6 +154,7 @@ class _Reader:
         log = self.log
         log.ending, log.last_step_at = self._text, max(0, self._advances[1] - self._offset)
         log.health = self._watch.health()
+        log.finished = log.finished or bool(_SUCCESS.search(self._text, log.last_step_at))
         for name, pattern in _FACT_PATTERNS.items():
             if match := _last_match(pattern, log.opening) or _last_match(pattern, log.ending):
                 log.facts[name] = (match[0], *match.groups())
@@ -249,6 +252,8 @@ class _Reader:
             return
         log, fields = self.log, metric_fields(match[0])
         step, total = position(fields)
+        if 'eval_loss' in fields:
+            self._watch.add_evaluation(step, number(fields['eval_loss'], 1))
         if 'loss' in fields and 'eval_runtime' not in fields:  # Newer trainers add `train_runtime` to every line.
             self._saw_metrics = True
             if step is None or self._add_step(match, fields, step, total):
@@ -284,7 +289,8 @@ class _Reader:
             log.bad_logs, log.first_bad = 0, None
             return
         log.bad_logs_only_vanished = is_finite and (log.first_bad is None or log.bad_logs_only_vanished)
-        log.bad_logs += 1 if math.isfinite(loss) else NONFINITE_LOSS_WEIGHT
+        is_loss_lost = not math.isfinite(loss) or (has_vanished and not is_finite)
+        log.bad_logs += NONFINITE_LOSS_WEIGHT if is_loss_lost else 1
         log.first_bad = log.first_bad or (step, text)
 
     def _advance(self, step: int, position: int, restarted: bool, elapsed: float = 0) -> None:
