@@ -1,4 +1,5 @@
 """Small logs and records for the tests of `explain`, written by hand so that each shows one thing."""
+import json
 import numpy as np
 
 from benchmarks.synthetic import console_lines
@@ -20,8 +21,15 @@ def write_log(folder, text, name='run.log'):
     return folder / name
 
 
-def traceback(error, code='outputs = model(**inputs)', rank=1, function='training_step'):
-    lines = ['Traceback (most recent call last):', f'  File "/env/a.py", line 10, in {function}', f'    {code}', error]
+def write_stock(folder, log=FIVE_STEPS, **arguments):
+    """The folder of a stock run, and its console log."""
+    folder.mkdir(exist_ok=True)
+    (folder / 'args.json').write_text(json.dumps({'tuner_type': 'lora', **arguments}))
+    return folder, write_log(folder, log)
+
+
+def traceback(error, code='outputs = model(**inputs)', rank=1, function='training_step', file='/env/a.py'):
+    lines = ['Traceback (most recent call last):', f'  File "{file}", line 10, in {function}', f'    {code}', error]
     return ''.join(f'[rank{rank}]: {line}\n' for line in lines)
 
 

@@ -1,5 +1,8 @@
 """Faults and probes, planted in a training process before ms-swift starts. Each may leave findings in `seen`."""
 import ctypes
+import errno
+import io
+import multiprocessing
 import os
 import re
 import signal
@@ -169,6 +172,11 @@ def _act(action):
         raise ValueError('Image features and image tokens do not match')
     if action == 'kill':
         os.kill(os.getpid(), signal.SIGKILL)
+    elif action == 'hangup':
+        os.kill(os.getpid(), signal.SIGHUP)
+    elif action == 'bus_error':
+        if multiprocessing.current_process().daemon:  # a loader worker
+            os.kill(os.getpid(), signal.SIGBUS)
     elif action == 'segfault':
         ctypes.string_at(0)
     elif action == 'hang':
@@ -236,3 +244,78 @@ def no_eval_metric(seen):
     """The metric for generated text needs packages that nothing else does."""
     from swift.trainers.mixin import SwiftMixin
     SwiftMixin.create_loss_and_eval_metric = lambda self, args: {'compute_metrics': lambda predictions: {'acc': 0}}
+
+
+@plant
+def hangups(seen, ignored):
+    """As with and without nohup, whichever way the tests were started."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN if ignored else signal.SIG_DFL)
+
+
+@plant
+def disk_for_records(seen, size, takes_a_part):
+    """The records' file gets full at that size. A real disk takes a part of the last line, or none of it."""
+    from swift.diagnostics import records
+
+    class SmallFile(io.FileIO):
+
+        def write(self, line):
+            room = size - self.tell()
+            if len(line) > room and not takes_a_part:
+                raise OSError(errno.ENOSPC, 'No space left on device')
+            return super().write(line[:room])
+
+    records.open = lambda path, mode, buffering: SmallFile(path, mode)
+
+
+@plant
+def stop_on_sigterm(seen, at):
+    """A handler that lets the step end and then stops training, and the signal in that step."""
+    from transformers import Trainer
+
+    def step(original, trainer, *args, **kwargs):
+        signal.signal(signal.SIGTERM, lambda *_: setattr(trainer.control, 'should_training_stop', True))
+        if trainer.state.global_step + 1 == at:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return original(trainer, *args, **kwargs)
+
+    _around(Trainer, 'training_step', step)
+
+
+@plant
+def small_card(seen, positions):
+    """A micro-batch with more padded positions raises torch's error for a full GPU."""
+    import torch
+    from transformers.models.qwen3.modeling_qwen3 import Qwen3Model
+
+    def forward(original, model, input_ids, **kwargs):
+        if input_ids.numel() > positions:
+            raise torch.OutOfMemoryError('CUDA out of memory. Tried to allocate 2.00 GiB.')
+        return original(model, input_ids, **kwargs)
+
+    _around(Qwen3Model, 'forward', forward)
+
+
+@plant
+def unused_weights(seen):
+    """The last norm of the model is left out, as a vision tower is for a batch of text."""
+    from transformers.models.qwen3.modeling_qwen3 import Qwen3Model
+
+    def build(original, model, *args, **kwargs):
+        original(model, *args, **kwargs)
+        model.norm.forward = lambda states: states
+
+    _around(Qwen3Model, '__init__', build)
+
+
+@plant
+def other_path_in_recompute(seen):
+    """A layer saves a tensor of another shape when it is run again in backward."""
+    import torch
+    from transformers.models.qwen3.modeling_qwen3 import Qwen3MLP
+
+    def forward(original, layer, states):
+        is_recomputing = torch._C._current_graph_task_id() != -1
+        return original(layer, states.flatten(0, 1).tanh().view_as(states) if is_recomputing else states.tanh())
+
+    _around(Qwen3MLP, 'forward', forward)

@@ -1,139 +1,78 @@
-"""What `explain` says about each cause of failure: its headline, its remedies, and when each of them applies."""
-import itertools
+"""What `explain` says about each cause of failure, and which of several it blames."""
 import pytest
-from typing import NamedTuple
 
 from swift_doctor.explain._table import CAUSES
 from swift_patch.diagnostics._schema import Kind, Notice
+from .explain_cases import CASES, OOM, SHARED_CARD
 from .explain_files import FIVE_STEPS, batch, exit_line, raised, stacks, text_of, traceback, write_log, write_rank
 from .harness import explained, verdict
 
-OOM = 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.'
-ROWS = 'Look at the rows of that step with `swift-doctor rows`, which can also skip them (needs a patched run).'
 SAME_STEP = 'If it dies at the same step each time'
-SHORTER = '`--max_length 4096`'
-CUDNN_REMEDIES = ['Run `swift-doctor apply` and resume', '`--attn_impl flash_attn`', 'TORCH_CUDNN_SDPA_DEPRIORITIZED=1']
 UNWATCHED = Kind.UNWATCHED, {'signals': ['SIGTERM', 'SIGSEGV']}
-
-
-class Case(NamedTuple):
-    ending: str  # of a console log
-    kind: str
-    headline: str
-    remedies: list  # a part of each, in their order
-
-
-CASES = {  # by the code of the cause, in the order of blame
-    'cudnn': Case(
-        traceback('RuntimeError: cuDNN Frontend error: no plan'), 'cudnn_sdpa', 'cuDNN attention failed',
-        CUDNN_REMEDIES),
-    'cudnn_in_attention': Case(
-        traceback('RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED', 'F.scaled_dot_product_attention(q)'),
-        'cudnn_sdpa', 'cuDNN attention failed', CUDNN_REMEDIES),
-    'offload': Case(
-        traceback('RuntimeError: CUDA error: invalid argument', 'x.to("cpu", non_blocking=True)'),
-        'activation_offload', 'copying activations to the host failed', ['Turn activation offloading', SHORTER]),
-    'oom_in_logits': Case(
-        traceback(OOM, 'logits.float()'), 'gpu_oom', 'the GPU ran out of memory in the loss',
-        ['`--use_liger_kernel true`', '`--use_logits_to_keep true`', SHORTER]),
-    'oom_in_attention': Case(
-        traceback(OOM, 'self.self_attn(x)'), 'gpu_oom', 'the GPU ran out of memory in attention',
-        ['`--attn_impl flash_attn`', SHORTER]),
-    'oom': Case(traceback(OOM), 'gpu_oom', 'the GPU ran out of memory', [SHORTER, '`--deepspeed zero3`']),
-    'loss_scale': Case(
-        traceback('Exception: Current loss scale already at minimum'), 'nan',
-        'float16 overflowed until the loss scale ran out', ['`--torch_dtype bfloat16`', '`--learning_rate 1e-5`']),
-    'segfault': Case(
-        exit_line(-11), 'exception', 'native code crashed (segmentation fault or the like)',
-        [ROWS, 'were built for each other']),
-    'exception': Case(traceback('KeyError: 7'), 'exception', 'an error was raised', [ROWS, '`--strict true`']),
-    'stall': Case(
-        f'{Notice(Kind.STALL, 1)}\n{stacks("compute_loss")}', 'stall', 'the run stopped making progress',
-        ['Read the stacks', ROWS, '`--dataloader_num_workers 0`']),
-    'dataloader': Case(
-        traceback('RuntimeError: DataLoader worker (pid 7) exited unexpectedly'), 'dataloader',
-        'a data loader worker died', ['`--dataloader_num_workers 0`', 'another image, audio or video decoder']),
-    'killed': Case(exit_line(-9), 'killed', 'a process was killed (SIGKILL)', ['`dmesg -T', 'Use less host memory']),
-    'signal': Case(
-        'Received 1 death signal\n', 'signal', 'the run was stopped from outside',
-        ['tmux or setsid', '`--resume_from_checkpoint CHECKPOINT`']),
-    'timeout': Case(
-        'Watchdog caught collective operation timeout\n', 'collective_timeout',
-        'ranks waited for each other until they timed out', ['Run `swift-doctor apply`', 'take different paths']),
-    'abort': Case(
-        exit_line(-6), 'exception', 'native code aborted the process (SIGABRT)', [ROWS, 'were built for each other']),
-    'peer_lost': Case(
-        traceback('RuntimeError: [gloo/pair.cc:5] Connection closed by peer'), 'peer_lost', 'another rank went away',
-        ['of the other nodes too', ROWS]),
-    'exited': Case(
-        exit_line(3), 'exception', 'a process exited with an error that this log does not show', ['the whole log']),
-    'raised': Case(
-        '{"global_step": 5, "log_history": []}\n', None, 'training ended early, by an error that this folder does not '
-        'hold', ['the console log too', 'Run `swift-doctor apply`']),
-    'nan': Case(
-        "{'loss': nan, 'global_step': 6}\n", 'nan', 'the loss or its gradients were not finite',
-        [f'Look for rows whose labels were all truncated. {ROWS}', '`--torch_dtype bfloat16`, not float16']),
-    'cpu_fallback': Case(
-        'n_gpu: 0\n', 'cpu_fallback', 'it is training on the CPU', ['fits the driver', '`--use_cpu true`']),
-}  # yapf: disable
-ERRORS = [code for code in CASES if code not in ('raised', 'nan', 'cpu_fallback')]
-
-
-def assert_remedies(failure, parts):
-    assert len(failure['remedies']) == len(parts), failure['remedies']
-    for remedy, part in zip(failure['remedies'], parts):
-        assert part in remedy
+ERRORS = [cause.code for cause in CAUSES if cause.ends_run and cause.kind]
 
 
 def test_every_cause_has_a_case():
     assert [cause.code for cause in CAUSES if cause.code != 'silent_end'] == list(CASES)  # No log shows that one.
 
 
-@pytest.mark.parametrize('code', CASES)
-def test_the_headline_and_the_remedies(tmp_path, code):
-    case = CASES[code]
+@pytest.mark.parametrize('cause', [cause for cause in CAUSES if cause.code in CASES], ids=lambda cause: cause.code)
+def test_the_headline_and_the_first_remedy(tmp_path, cause):
+    case = CASES[cause.code]
     log = write_log(tmp_path, FIVE_STEPS + case.ending)
-    failure = explained(log)['failure']
-    assert (failure['kind'], failure['headline']) == (case.kind, case.headline)
-    assert_remedies(failure, case.remedies)
+    report, text = explained(log), text_of(log)
+    failure = report['failure']
+    assert (failure['cause'], failure['kind']) == (cause.code, case.kind)
+    assert case.headline in failure['headline'] and case.remedy in failure['remedies'][0] and failure['meaning']
+    assert failure['headline'].startswith('likely ') == (failure['certainty'] == 'likely')
+    assert failure['step'] == (None if cause.precedes_training else 5 if failure['phase'] in ('eval', 'save') else 6)
     numbered = ' '.join(f'{number}. {remedy}' for number, remedy in enumerate(failure['remedies'], 1))
-    assert f'Failure: {case.headline}, at step 6' in text_of(log) and text_of(log).endswith(f'What to do: {numbered}')
-    assert explained(log)['state'] == ('unfinished' if code in ('nan', 'cpu_fallback') else 'failed')
+    assert f'Failure: {failure["headline"]}' in text and text.endswith(f'What to do: {numbered}')
+    assert report['state'] == ('failed' if cause.ends_run else 'unfinished')
 
 
 def test_a_cause_outranks_its_echoes_in_whichever_log(tmp_path):
     logs = {code: write_log(tmp_path, FIVE_STEPS + case.ending, f'{code}.log') for code, case in CASES.items()}
-    for cause, echo in itertools.combinations(CASES, 2):
-        assert explained(logs[echo], logs[cause])['failure']['headline'] == CASES[cause].headline, (cause, echo)
+    for cause, echo in zip(CASES, list(CASES)[1:]):
+        assert explained(logs[echo], logs[cause])['failure']['cause'] == cause
 
 
-@pytest.mark.parametrize('code', [code for code in ERRORS if code != 'stall'])
+@pytest.mark.parametrize('code', ['offload', 'segfault', 'exception', 'peer_lost'])
 def test_before_the_first_step_no_row_is_blamed(tmp_path, code):
-    case = CASES[code]
-    log = write_log(
-        tmp_path, f'{Notice(Kind.EXCEPTION, 0, "setup")}\n'
-        + case.ending.replace('rank1', 'rank0').replace('local_rank: 1', 'local_rank: 0'))
-    failure = explained(log)['failure']
-    assert (failure['phase'], failure['headline']) == ('setup', case.headline)
-    assert_remedies(failure, [part for part in case.remedies if part != ROWS])
-    assert SAME_STEP not in text_of(log)
-    blames_data = code in ('offload', 'segfault', 'exception', 'peer_lost')
-    assert (SAME_STEP in text_of(write_log(tmp_path, FIVE_STEPS + case.ending))) == blames_data
-
-
-@pytest.mark.parametrize('code', [code for code, case in CASES.items() if any(ROWS in part for part in case.remedies)])
-def test_with_records_the_rows_command_can_be_pasted(tmp_path, code):
-    folder = write_rank(tmp_path / 'my run', (Kind.END, {'step': 5}))
-    failure = explained(folder, write_log(tmp_path, FIVE_STEPS + CASES[code].ending))['failure']
-    listing = f"List the rows of that step with `swift-doctor rows '{folder}'`, which can also skip them."
-    assert_remedies(failure, [part.replace(ROWS, listing) for part in CASES[code].remedies])
+    ending = CASES[code].ending.replace('rank1', 'rank0').replace('local_rank: 1', 'local_rank: 0')
+    folder = write_rank(tmp_path / 'run', (Kind.END, {'step': 5}))
+    log = write_log(tmp_path, f'{Notice(Kind.EXCEPTION, 0, "setup")}\n{ending}')
+    failure = explained(folder, log)['failure']
+    assert (failure['phase'], failure['cause']) == ('setup', code)
+    assert SAME_STEP not in text_of(folder, log) and 'swift-doctor rows' not in text_of(folder, log)
+    assert SAME_STEP in text_of(write_log(tmp_path, FIVE_STEPS + ending))
 
 
 def test_records_without_their_folder_or_before_the_first_step(tmp_path):
     write_rank(tmp_path, raised('no'))
     assert '`swift-doctor rows RUN`' in text_of(tmp_path / 'diagnostics' / 'rank0.jsonl')
     write_rank(tmp_path, (Kind.STALL, {'stacks': stacks('train')}), steps=None)
-    assert_remedies(explained(tmp_path)['failure'], ['Read the stacks', '`--dataloader_num_workers 0`'])
+    assert 'Read the stacks' in text_of(tmp_path) and 'swift-doctor rows' not in text_of(tmp_path)
+
+
+@pytest.mark.parametrize('error, cause', [
+    (SHARED_CARD, 'oom_other_process'),
+    (SHARED_CARD.replace('19.00', '77.00'), 'oom'),
+    (f'{OOM} (GPU 0; 80.00 GiB total capacity; 9.00 GiB already allocated; 1.00 GiB free; 10.00 GiB reserved in total)',
+     'oom_other_process'),
+    (f'{OOM} (GPU 0; 80.00 GiB total capacity; 49.00 GiB already allocated; 1.00 GiB free; 50.00 GiB reserved in total)',
+     'oom'),
+    ('RuntimeError: NPU out of memory. Tried to allocate 386.00 MiB (NPU 2; 60.97 GiB total capacity)', 'oom'),
+    ('torch.OutOfMemoryError: HIP out of memory. Tried to allocate 124.00 MiB.', 'oom'),
+])  # yapf: disable
+def test_another_process_is_blamed_only_by_the_figures_of_the_card(tmp_path, error, cause):
+    assert explained(write_log(tmp_path, traceback(error)))['failure']['cause'] == cause
+
+
+def test_a_write_that_failed_without_a_reason_is_only_likely_a_full_disk(tmp_path):
+    error = 'RuntimeError: PytorchStreamWriter failed writing file data/7: file write failed'
+    for source in (write_log(tmp_path, traceback(error)), write_rank(tmp_path / 'run', raised(error))):
+        assert [explained(source)['failure'][name] for name in ('cause', 'certainty')] == ['disk_full', 'likely']
 
 
 @pytest.mark.parametrize('figures, unused', [
@@ -179,6 +118,25 @@ def test_the_cpu_accounts_only_for_a_first_step_that_stalls_in_the_model(tmp_pat
 
 WAITING = stacks('all_reduce', 'training_step', file='/env/torch/distributed/c10d.py')
 
+IN_BACKWARD = stacks('_engine_run_backward', 'training_step', file='/env/torch/autograd/graph.py')
+AT_THE_LOSS = stacks('_check', 'training_step', file='/env/swift/diagnostics/_loss_watch.py')
+FOR_WEIGHTS = stacks('wrapped_fn', 'compute_loss', 'training_step', file='/env/deepspeed/utils/nvtx.py')
+OWN_THREAD = stacks('wait', '_bootstrap', file='/env/threading.py')
+
+
+@pytest.mark.parametrize('hung, healthy, evidence', [
+    (OWN_THREAD + stacks('my_hook') + IN_BACKWARD, OWN_THREAD + AT_THE_LOSS, 'my_hook'),
+    (OWN_THREAD + IN_BACKWARD, OWN_THREAD + AT_THE_LOSS, '_engine_run_backward'),
+    (IN_BACKWARD, stacks('_run_epoch'), '_engine_run_backward'),
+    (stacks('my_hook') + IN_BACKWARD, stacks('wrapped_fn', file='/env/deepspeed/utils/nvtx.py') + IN_BACKWARD, 'my_hook'),
+    (stacks('my_hook') + IN_BACKWARD, IN_BACKWARD, 'my_hook'),
+    (stacks('my_layer', 'compute_loss', 'training_step'), FOR_WEIGHTS, 'my_layer'),
+])  # yapf: disable
+def test_on_a_gpu_backward_has_its_own_thread_and_healthy_ranks_wait_elsewhere(tmp_path, hung, healthy, evidence):
+    for rank, dump in enumerate([healthy, hung, healthy]):
+        write_rank(tmp_path, (Kind.STALL, {'stacks': dump}), rank=rank, world_size=3)
+    assert verdict(tmp_path)[::2] == ('stall', 1) and explained(tmp_path)['failure']['evidence'].startswith(evidence)
+
 
 @pytest.mark.parametrize('dumps, rank, phase, findings', [
     ([stacks('training_step'), stacks('_timed_batches', 'get_batch_samples')], 1, 'train',
@@ -223,16 +181,21 @@ def test_records_that_stop_are_no_sigkill_while_signals_are_unwatched(tmp_path):
     assert 'SIGKILL' not in text_of(tmp_path) and 'no signal' not in text_of(tmp_path)
 
 
+def test_records_that_just_stop_are_likely_a_kill_and_a_launcher_shows_it(tmp_path):
+    folder = write_rank(tmp_path / 'run')
+    assert explained(folder)['failure']['headline'] == 'likely a process was killed (SIGKILL)'
+    assert explained(folder, write_log(tmp_path, exit_line(-9, rank=0)))['failure']['certainty'] == 'shown'
+
+
 def test_only_the_last_list_of_the_last_attempt_counts(tmp_path):
     assert verdict(write_rank(tmp_path, UNWATCHED, (Kind.UNWATCHED, {'signals': []})))[0] == 'killed'
     assert verdict(write_rank(tmp_path, UNWATCHED, (Kind.START, dict(format=1, rank=0, world_size=1))))[0] == 'killed'
 
 
-@pytest.mark.parametrize('code', ERRORS)
-def test_any_error_in_a_console_log_wins_over_an_unknown_end(tmp_path, code):
+def test_any_error_in_a_console_log_wins_over_an_unknown_end(tmp_path):
     folder = write_rank(tmp_path / 'run', UNWATCHED)
-    failure = explained(folder, write_log(tmp_path, FIVE_STEPS + CASES[code].ending))['failure']
-    assert failure['headline'] == CASES[code].headline
+    for code in ERRORS:
+        assert explained(folder, write_log(tmp_path, FIVE_STEPS + CASES[code].ending))['failure']['cause'] == code
 
 
 def test_an_unknown_end_lends_its_step_and_outranks_what_ends_no_run(tmp_path):

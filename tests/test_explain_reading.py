@@ -1,4 +1,5 @@
 """Which files `explain` reads, what it refuses, and what it draws."""
+import numpy as np
 import os
 import pytest
 import shutil
@@ -6,10 +7,15 @@ import subprocess
 import sys
 
 from benchmarks.synthetic import simulate, write_records
+from swift_doctor.explain._pipeline import diagnose_files
+from swift_doctor.explain._plot import _figure
 from swift_doctor.rows.output import _read_skip_file
+from swift_doctor.runs.discovery import discover
+from swift_patch.diagnostics._schema import record_line
 from swift_patch.diagnostics.batches import sequence_hash
 from swift_patch.diagnostics.skip import read_skip_file
 from . import plants
+from .explain_files import batch, raised
 from .harness import REPO, doctor, explained, verdict
 
 STORED = REPO / 'tests' / 'stored' / 'format1'
@@ -77,3 +83,15 @@ def test_what_format_1_stored_still_opens():
     assert verdict(STORED) == ('exception', 4, 1, 'train') and report['fallbacks'] == [{'rank': 0, 'step': 2}]
     assert read_skip_file(STORED / 'skip.json') == {(sequence_hash([1, 2, 3]), )}
     assert len(_read_skip_file(STORED / 'skip.json')['rows']) == 1
+
+
+def test_the_plot_has_the_fatal_batch_and_no_cause_above_the_time(tmp_path):
+    path = write_records(tmp_path, simulate(0, {'data_order': 1}, steps=100, ranks=1)) / 'diagnostics' / 'rank0.jsonl'
+    fatal = [record_line(kind, 1, fields) for kind, fields in (batch(101, lengths=[9000]), raised('no', 101))]
+    path.write_bytes(b''.join([*path.read_bytes().splitlines(True)[:-1], *fatal]))
+    diagnosis = diagnose_files(discover([str(tmp_path)]))
+    diagnosis.speed.parts.causes['data_order'] *= 2  # as a poor fit would
+    times, lengths = _figure(diagnosis).axes[:2]
+    assert [line.get_xydata().tolist() for line in lengths.lines if line.get_label() == 'fatal batch'] == [[[101, 9000]]]
+    for step, seconds in (point for area in times.collections for point in area.get_paths()[0].vertices):
+        assert seconds <= np.interp(step, diagnosis.timeline.steps, diagnosis.timeline.total) * 1.0001

@@ -14,12 +14,12 @@ import time
 from benchmarks.synthetic import console_lines, simulate, write_records
 from swift_doctor import _catalogue
 from swift_doctor._catalogue import ENGLISH
-from swift_doctor.explain import _plot, _series, _speed, kinds, speed
-from swift_doctor.explain._clues import Situation
+from swift_doctor.explain import _plot, _series, _speed
 from swift_doctor.explain._diagnosis import diagnose
 from swift_doctor.explain._findings import Certainty
 from swift_doctor.explain._json import as_json
 from swift_doctor.explain._pipeline import diagnose_files, recorded_failure
+from swift_doctor.explain._situation import Situation
 from swift_doctor.explain._table import CAUSES, SIGNS
 from swift_doctor.explain._text import as_text
 from swift_doctor.runs import _facts
@@ -28,10 +28,11 @@ from swift_doctor.runs.discovery import discover
 from swift_doctor.runs.records import read_ranks
 from swift_patch.diagnostics import _schema as schema
 from swift_patch.diagnostics._schema import Kind
+from .explain_cases import CASES
 from .explain_files import FIVE_STEPS, batch, raised, text_of, write_log, write_rank
 from .explain_reports import REPORTS
 from .harness import REPO, explained
-from .test_explain_causes import CASES, UNWATCHED
+from .test_explain_causes import UNWATCHED
 
 PACKAGE = REPO / 'swift_doctor'
 TREES = {
@@ -158,6 +159,8 @@ def uses_of_codes():
     for cause in CAUSES:
         yield f'headline.{cause.code}', set()
         yield from ((each.code, set(each.figures(Situation()))) for each in [*cause.meaning, *cause.remedies])
+        yield from ((each.warning, set()) for each in cause.remedies if each.warning)
+    yield from ((guess.check.code, set()) for guess in _speed.GUESSES.values())
     families = {
         'state': ['finished', 'running', 'failed', 'unfinished'],
         'phase': ['setup', *schema.PAUSE_FUNCTIONS],
@@ -168,7 +171,7 @@ def uses_of_codes():
         'length_cost': ['tokens', 'squared_lengths', 'padding'],
         'length': ['longest', 'mean'],
         'reason': _speed.GUESSES,
-        'check': _speed.GUESSES,
+        'indistinct': ['fixed', 'data_order'],
     }
     yield from ((f'{family}.{name}', set()) for family, names in families.items() for name in names)
 
@@ -181,14 +184,21 @@ def test_the_catalogue_has_each_sentence_with_its_placeholders_and_no_other():
 
 
 def test_no_code_is_in_the_catalogue_twice():
-    table = next(
-        node for node in ast.walk(ast.parse((PACKAGE / '_catalogue.py').read_text())) if isinstance(node, ast.Dict))
-    assert len(table.keys) == len(ENGLISH)
+    trees = [ast.parse(path.read_text()) for path in (PACKAGE / '_catalogue').glob('*.py')]
+    keys = [key for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Dict) for key in node.keys if key]
+    assert len(keys) == len(ENGLISH)
 
 
-def test_every_flag_in_the_catalogue_is_among_those_tried_on_ms_swift():
-    tried = str([kinds.KINDS, speed._GUESSES])
-    assert [flag for flag in re.findall('`--[^`]+`', str(ENGLISH)) if flag not in tried] == []
+def test_the_catalogue_names_no_flag_of_a_trainer():
+    """Flags come from `_settings`, which spells them for each tool and is tried on ms-swift."""
+    assert re.findall('`--[^`]+`', str(ENGLISH)) == []
+
+
+def test_what_is_only_likely_says_so():
+    for node in (node for tree in TREES.values() for node in ast.walk(tree)):
+        if isinstance(node, ast.Call) and getattr(node.func, 'id', '') == 'likely':
+            code = getattr(node.args[0], 'value', 'reason.')  # A reason follows the words "Likely cause".
+            assert code.startswith(('reason.', 'join.')) or 'likely' in ENGLISH[code].lower(), code
 
 
 def test_the_errors_are_worded_by_the_catalogue():
@@ -220,7 +230,7 @@ def test_another_language_leaves_no_english_but_quotations_and_changes_no_fact(r
                 words += ' '.join([axis.get_title('left'), axis.get_xlabel(), axis.get_ylabel(), *labels, ''])
         own = path + ''.join(file.read_text(encoding='utf-8') for file in [*sources.logs, *sources.record_files])
         own += str(diagnosis.failure and diagnosis.failure.kind)
-        foreign = set(re.findall('[A-Za-z]+', words + as_text(diagnosis).replace('...', ' ').replace(path, '')))
+        foreign = set(re.findall('[A-Za-z]+', re.sub('`[^`]*`', '', words + as_text(diagnosis).replace('...', ' ').replace(path, ''))))
         assert [word for word in foreign if word not in own] == [], path
         assert facts_in(as_json(diagnosis)) == expected
 
@@ -241,6 +251,7 @@ def test_whatever_the_text_says_is_in_the_json(runs):
             sentences.append(failure['evidence'] if len(failure['evidence']) <= 200 else failure['evidence'][:197])
         else:
             sentences = []
+        sentences += [symptom['text'] for symptom in report['health']]
         for sentence in filter(None,
                                [*sentences, report['speed']['reason'], report['speed']['check'], *report['notes']]):
             assert sentence.replace(path, '') in text
@@ -249,7 +260,7 @@ def test_whatever_the_text_says_is_in_the_json(runs):
         printed = {f'{number:{style}}' for number in numbers for style in ('.0f', '.3f', '.3g', '.0%')}
         assert set(re.findall(r'\d+(?:\.\d+)?%?', text)) <= printed, text
         assert ('not data order' in text) == (report['speed']['is_data_order'] is False)
-        assert len(text) < 450  # What is left is the frame: no room for another sentence.
+        assert len(text) < 500  # What is left is the frame: no room for another sentence.
 
 
 def test_data_order_is_claimed_or_denied_only_by_lengths(runs):

@@ -1,5 +1,6 @@
 """Real runs that die, hang or go NaN, and what `explain` makes of them."""
 import pytest
+import signal
 
 from . import plants
 from .harness import assert_same_training, explained, verdict
@@ -106,3 +107,25 @@ def test_a_run_still_going(train):
                 plants.fault(action=0.3, where='loader', until=9)], until=look)
     assert (states[0]['state'], states[0]['failure']) == ('running', None)
     assert verdict(run.folder)[:2] == ('signal', 3)
+
+
+def test_a_closed_terminal_is_no_kill_and_nohup_still_works(train):
+    closed = train(plants=[plants.hangups(ignored=False), plants.fault(action='hangup', at=3)])
+    assert closed.codes == [-signal.SIGHUP] and verdict(closed.folder)[:2] == ('signal', 3)
+    assert not train(plants=[plants.hangups(ignored=True), plants.fault(action='hangup', at=3)]).ok().records('unwatched')
+
+
+@pytest.mark.parametrize('takes_a_part', [True, False])
+def test_records_on_a_full_disk_are_no_kill(train, takes_a_part):
+    run = train(plants=[plants.disk_for_records(size=1200, takes_a_part=takes_a_part), plants.fault(action='raise', at=4)])
+    assert run.console.count('training goes on without these records') == 1
+    report = explained(run.folder / 'diagnostics' / 'rank0.jsonl')
+    assert report['failure'] is None and [each['kind'] for each in report['health']] == ['records_cut']
+    assert verdict(run.folder, run.log_path)[:2] == ('exception', 4)
+
+
+@pytest.mark.parametrize('stock', [True, False])
+def test_a_graceful_exit_on_sigterm_is_reported(train, stock):
+    run = train(stock=stock, plants=[plants.stop_on_sigterm(at=2)]).ok()
+    for source in (run.folder, run.log_path):
+        assert 'after 2 of 4 steps' in explained(source)['health'][0]['text']

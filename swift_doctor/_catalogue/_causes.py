@@ -52,6 +52,9 @@ ENGLISH = {
     'meaning.nan_in_sampling': 'Generation cannot sample from them. Likely the weights overflowed or have diverged.',
     'headline.cuda_fault': 'a GPU kernel crashed',
     'meaning.cuda_fault': 'CUDA reports this late, so the traceback may name a later call than the faulty one.',
+    'headline.cudnn_elsewhere': 'cuDNN failed',
+    'meaning.cudnn_elsewhere':
+        'It says this when the card has no memory left for it, and when its library does not fit torch.',
     'headline.shared_memory': 'a data loader worker ran out of shared memory',
     'meaning.shared_memory':
         'Workers hand their batches over through /dev/shm, which has only 64 MB in a default container.',
@@ -131,6 +134,8 @@ ENGLISH = {
     'meaning.missing_file': 'The error names its path.',
     'headline.segfault': 'native code crashed (segmentation fault or the like)',
     'meaning.segfault': 'A compiled library crashed, so Python raised nothing.',
+    'headline.exit_called': 'the program called exit before training had ended',
+    'meaning.exit_called': 'A signal handler or a callback ends a run in this way.',
     'headline.exception': 'an error was raised',
     'meaning.exception': 'swift-doctor does not know this error.',
     'headline.stall': 'the run stopped making progress',
@@ -150,7 +155,7 @@ ENGLISH = {
     'headline.rendezvous': 'the ranks could not reach each other',
     'meaning.rendezvous': 'A node did not start or has gone, or the address of the first node cannot be reached.',
     'headline.abort': 'native code aborted the process (SIGABRT)',
-    'meaning.abort': 'The console has its reason; NCCL does this on a timeout.',
+    'meaning.abort': 'Its reason, if it gave one, stands further up in the console log.',
     'headline.peer_lost': 'another rank went away',
     'meaning.peer_lost':
         'The ranks seen here are victims, whichever torchrun calls the root cause: it knows only its own node.',

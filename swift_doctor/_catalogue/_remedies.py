@@ -67,6 +67,7 @@ ENGLISH = {
         'Make torch prefer other kernels: set `TORCH_CUDNN_SDPA_DEPRIORITIZED=1` (torch 2.10 on) or '
         '`TORCH_CUDNN_SDPA_PREFERRED=0` (2.9).',
     'remedy.disable_cudnn': 'Call `torch.backends.cuda.enable_cudnn_sdp(False)` before training.',
+    'remedy.own_cudnn': 'Check that LD_LIBRARY_PATH has no other cuDNN than the one that came with torch.',
     'remedy.no_offload': 'Turn activation offloading (unsloth-style checkpointing included) off.',
     'remedy.launch_blocking': 'Run again with `CUDA_LAUNCH_BLOCKING=1`, so that the traceback names the faulty call.',
     'remedy.other_attention': 'Try the attention of torch instead of flash attention.',

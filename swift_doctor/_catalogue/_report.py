@@ -104,6 +104,9 @@ ENGLISH = {
     'health.zero_loss':
         'The loss was 0 in {count} of {lines} logged lines{since}. Likely those steps had only rows without labels, '
         'or a NaN that the trainer hides.',
+    'health.zero_norm':
+        'The gradient norm was 0 in {count} of {lines} logged lines{since}. Likely those steps had only rows without '
+        'labels.',
     'health.frozen_norm':
         'The gradient norm has been exactly {norm:.4g} in the last {count} logged lines{since}. Likely the model '
         'learns nothing.',
@@ -113,6 +116,9 @@ ENGLISH = {
         'only the first ten of each worker.{example}',
     'health.rows_dropped': 'At least {count} rows were dropped before training, as too long or faulty.{example}',
     'health.rows_dropped_of': '{count} of {total} rows were dropped before training, as too long or faulty.{example}',
+    'health.cache_flushes':
+        'DeepSpeed warned {count} time(s) that torch had to empty its memory cache. The card is nearly full, which '
+        'slows the steps. Smaller micro-batches help.',
     'health.gap': 'After step {step} there was a silence of {time}, and then the run went on.',
     'health.silent': 'There has been a silence of {time}, which is the time of {steps:.0f} steps.',
     'health.log_stops':

@@ -51,6 +51,7 @@ _OUT_OF_MEMORY = (
     r'CUBLAS_STATUS_ALLOC_FAILED',
     r'Failed to CUDA (?:host )?calloc',
     r'backend out of memory',
+    r'PT_DEVMEM Allocation failed',
 )
 _OOM = dict(signs=_OUT_OF_MEMORY, detail=_details.fragmentation)
 _SAME_STEP = (Sentence('meaning.same_step', when=all_of(lambda run: run.phase == 'train', unless(asks.generates))), )
@@ -58,7 +59,8 @@ _LONG_BATCHES = (Sentence('meaning.long_batches', when=lambda run: run.arguments
 _BEYOND_VOCABULARY = mentions(r'srcIndex < srcSelectDimSize|t < n_classes|vectorized_gather_kernel|:embedding: ')
 _NEW_TOKENS = Sentence('remedy.vocabulary', changes={'new_tokens': None})
 _LOADING_CHECKPOINT = (r':(?:_load_rng_state|_load_optimizer_and_scheduler|_load_from_checkpoint|_load_scaler|'
-                       r'deepspeed_load_checkpoint|load_checkpoint|load_from_json|load_fsdp_\w+): ')
+                       r'deepspeed_load_checkpoint|load_checkpoint|load_from_json|load_fsdp_\w+): |'
+                       r'checkpoint being loaded|(?:find a|No) valid checkpoint|loaded state dict (?:contains|has)')
 _PREPARING_DATA = r'datasets[/\\]|:(?:_?load_dataset|get_dataset|_prepare_dataset): '
 
 # ---- The machine, or whoever runs it, ended the job.
@@ -121,7 +123,8 @@ OOM_IN_LOADING = _cause(
     **_OOM)
 OOM_IN_IMAGES = _cause(
     'oom_in_images', 'gpu_oom', do.FEWER_PIXELS, do.FLASH_ATTENTION, *do.SMALLER_BATCH, 'fewer_images', do.REHEARSE,
-    within=r'\.visual\(|vision_(?:tower|model)\(|:get_(?:image|video)_features|modeling_(?:\w+_vit|clip|siglip)',
+    within=r'\.visual\(|vision_(?:tower|model)\(|:get_(?:image|video)_features|modeling_(?:\w+_vit|clip|siglip)|'
+    r'Vision\w*(?:Attention|Block|MLP)|:rot_pos_emb|apply_rotary_pos_emb_vision',
     **_OOM)
 OOM_IN_LOGITS = _cause(
     'oom_in_logits', 'gpu_oom', do.LIGER, *do.SMALLER_BATCH, *do.SHORTER_ROWS, *do.SHARD, do.REHEARSE, 'more_cards',
@@ -146,7 +149,10 @@ CUDA_FAULT = _cause(
            r'unspecified launch failure', r'error: misaligned address', r'Memory access fault by GPU',
            r'Assertion `(?:srcIndex < srcSelectDimSize|t >= 0 && t < n_classes)',
            r'Assertion `[^\n]{0,200}index out of bounds'),
-    messages=(r'CUBLAS_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)', ))
+    hints=(r'CUBLAS_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)', ))
+CUDNN_ELSEWHERE = _cause(
+    'cudnn_elsewhere', 'exception', 'free_card', 'own_cudnn',
+    messages=(CUDNN_ERROR, r'unable to find an engine to execute', r'Unable to find a valid cuDNN algorithm'))
 
 # ---- The host had no room left.
 
@@ -158,8 +164,8 @@ SHARED_MEMORY = _cause(
 DISK_FULL = _cause(
     'disk_full', 'exception', 'free_disk', Sentence('remedy.move_cache', when=mentions('(?i)arrow|datasets|cache|download')),
     *do.SMALLER_CHECKPOINTS, do.RESUME._replace(when=all_of(do.RESUME.when, lambda run: run.phase)),
-    messages=(r'No space left on device', r'Disk quota exceeded', r'Not enough disk space', r'StorageFull',
-              r'PytorchStreamWriter failed writing', r'unexpected pos \d+ vs \d+'),
+    messages=(r'No space left on device', r'Disk quota exceeded', r'Not enough disk space', r'StorageFull'),
+    hints=(r'PytorchStreamWriter failed writing', r'unexpected pos \d+ vs \d+'),
     figures_fit=lambda message: '/dev/shm' not in message)
 HOST_MEMORY = _cause(
     'host_memory', 'exception', *do.LESS_HOST_MEMORY[:2], *do.SMALLER_BATCH, *do.LESS_HOST_MEMORY[2:],
@@ -170,11 +176,11 @@ HOST_MEMORY = _cause(
 
 LOSS_SCALE = _cause(
     'loss_scale', 'nan', do.BFLOAT16, do.LOWER_LEARNING_RATE, 'earlier_checkpoint',
-    signs=('loss scale already at minimum', ))
+    signs=('loss scale already at minimum', ), phase='train')
 RESUME_FAILED = _cause(
     'resume_failed', 'exception', Sentence('remedy.upgrade_transformers', when=mentions('Weights only load failed')),
     do.RESUME_WEIGHTS, 'same_setup',
-    messages=('.', ), within=_LOADING_CHECKPOINT, precedes_training=True)
+    messages=('.', ), within=_LOADING_CHECKPOINT, frames_may_be_in_message=True, precedes_training=True)
 DDP_GRAPH = _cause(
     'ddp_graph', 'exception', *do.MEND_DDP_GRAPH, 'freeze_unused',
     messages=(r'mark a variable ready only once', r'Expected to have finished reduction in the prior iteration',
@@ -299,6 +305,7 @@ SEGFAULT = _cause(
     signs=(r'Fatal Python error: (?:Segmentation|Bus|Floating|Illegal)', r'Caught signal (?:11|7|8|4) \(',
            *_ended_by('SIGSEGV', 11, 'Segmentation fault'), *_ended_by('SIGBUS', 7, 'Bus error'), *_exit_code('-8|-4')),
     is_last_word=True)
+EXIT_CALLED = _cause('exit_called', 'exception', do.RESUME, 'who_signalled', messages=(r'^SystemExit', ))
 EXCEPTION = _cause(
     'exception', 'exception', 'read_error', *do.LIST_ROWS,
     more=_SAME_STEP, detail=_details.origin, signs=(r'Error: ', r'Exception: ', r'Error\n'), is_catch_all=True)

@@ -31,10 +31,11 @@ class Cause:
     # How it shows. A cause without signs or messages is known from other facts than the text of an error.
     signs: tuple[str, ...] = ()  # They count anywhere in a log. Each starts with a literal, to keep the search fast.
     messages: tuple[str, ...] = ()  # These count only in an error that was raised.
+    hints: tuple[str, ...] = ()  # Messages that make it likely, and no more.
     frames: str = ''  # must also match the innermost frames
     within: str = ''  # must also match one of all frames
     figures_fit: Callable[[str], bool] = lambda message: True
-    frames_may_be_in_message: bool = False  # Native code names its source file in the message.
+    frames_may_be_in_message: bool = False  # For both. Native code names its source file in the message.
     is_catch_all: bool = False  # It gets each error that no other cause claims.
 
     # How it weighs against other clues.

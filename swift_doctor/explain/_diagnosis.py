@@ -43,7 +43,7 @@ def conclude(run: RunFacts, blame: Blame) -> tuple[Diagnosis, Situation]:
         failure=failure,
         recoveries=_recoveries(run),
         notes=tuple(_notes(run, blame.clues, blamed)),
-        health=tuple(check_health(run, state, blame.clues, timeline, situation))), situation
+        health=check_health(run, state, blame.clues, timeline, situation)), situation
 
 
 def describe(blamed: Clue, situation: Situation, details: Iterable[Finding]) -> Failure:

@@ -3,13 +3,15 @@ from __future__ import annotations
 
 import numpy as np
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..runs._facts import LogFacts, MetricHealth, RunFacts, Tally
 from ._clues import Clue
 from ._findings import Finding, Symptom, likely, quote, shown
 from ._series import Timeline
-from ._situation import Situation, can_be_checked, may_use_float16
+from ._situation import Situation, can_be_checked, generates, may_use_float16
 
+_KINDS_OF_ROWS = ('zero_loss', 'zero_grad_norm', 'no_labels', 'rows_replaced', 'rows_dropped')
 _FROZEN_LINES = 5  # So many equal norms in a row are no chance, even with four digits.
 _SILENT_STEPS = 30  # No step is so much slower than the others by its lengths.
 # In seconds. A live rank records each micro-batch at once. A file may be buffered, and a save takes minutes.
@@ -17,12 +19,25 @@ _LEAST_SILENCE_OF_RANK, _LEAST_SILENCE_OF_FILE, _LEAST_GAP = 10, 300, 600
 
 
 def check_health(run: RunFacts, state: str, clues: Sequence[Clue], timeline: Timeline,
-                 situation: Situation) -> Iterator[Symptom]:
+                 situation: Situation) -> tuple[Symptom, ...]:
+    symptoms = list(_symptoms(run, state, clues, timeline, situation))
+    of_rows = [at for at, (kind, _) in enumerate(symptoms) if kind in _KINDS_OF_ROWS]
+    if of_rows and can_be_checked(situation):  # Once is enough.
+        kind, finding = symptoms[of_rows[-1]]
+        advised = shown('join.two_sentences', first=finding, second=shown('remedy.check'))
+        symptoms[of_rows[-1]] = Symptom(kind, replace(advised, certainty=finding.certainty))
+    return tuple(symptoms)
+
+
+def _symptoms(run: RunFacts, state: str, clues: Sequence[Clue], timeline: Timeline,
+              situation: Situation) -> Iterator[Symptom]:
     metrics = max((log.health for log in run.logs), key=lambda health: health.lines, default=MetricHealth())
     if not any(clue.cause.spreads for clue in clues):  # Else the failure, or a note, says it.
         yield from _of_metrics(metrics, situation)
     yield from _of_rows(run.logs, situation)
     yield from _of_gaps(run.logs)
+    if flushes := max((log.cache_flushes for log in run.logs), default=0):
+        yield Symptom('memory_pressure', shown('health.cache_flushes', count=flushes))
     if state in ('running', 'unfinished'):
         yield from _of_silence(run, state, timeline, is_explained=bool(clues))
     elif state == 'finished':
@@ -31,12 +46,6 @@ def check_health(run: RunFacts, state: str, clues: Sequence[Clue], timeline: Tim
 
 def _since(tally: Tally) -> Finding:
     return shown('health.first_at', step=tally.first_step) if tally.first_step else quote('')
-
-
-def _with_check(finding: Finding, situation: Situation) -> Finding:
-    if not can_be_checked(situation):
-        return finding
-    return Finding('join.two_sentences', dict(first=finding, second=shown('remedy.check')), finding.certainty)
 
 
 def _of_metrics(metrics: MetricHealth, situation: Situation) -> Iterator[Symptom]:
@@ -50,18 +59,22 @@ def _of_metrics(metrics: MetricHealth, situation: Situation) -> Iterator[Symptom
         yield Symptom('nonfinite_grad_norm', words)
     if (evaluations := metrics.nonfinite_evaluations).times:
         yield Symptom('nonfinite_loss', shown('health.nonfinite_evaluation', since=_since(evaluations)))
+    frozen = metrics.frozen_norms
     if zeros.times:
         words = likely('health.zero_loss', count=zeros.times, lines=metrics.lines, since=_since(zeros))
-        yield Symptom('zero_loss', _with_check(words, situation))
-    elif (frozen := metrics.frozen_norms).times >= _FROZEN_LINES:
+        yield Symptom('zero_loss', words)
+    elif frozen.times >= _FROZEN_LINES or (metrics.last_norm == 0 and frozen.times == metrics.lines > 1):
         words = likely('health.frozen_norm', norm=metrics.last_norm or 0., count=frozen.times, since=_since(frozen))
         yield Symptom('frozen_grad_norm', words)
+    elif (idle := metrics.zero_norms).times:
+        words = likely('health.zero_norm', count=idle.times, lines=metrics.lines, since=_since(idle))
+        yield Symptom('zero_grad_norm', words)
 
 
 def _of_rows(logs: Sequence[LogFacts], situation: Situation) -> Iterator[Symptom]:
     """Each node prints the same, so the logs are not added up."""
-    if any(log.rows.first_has_no_labels for log in logs):
-        yield Symptom('no_labels', _with_check(shown('health.first_row_unlabelled'), situation))
+    if any(log.rows.first_has_no_labels for log in logs) and not generates(situation):
+        yield Symptom('no_labels', shown('health.first_row_unlabelled'))
     rows = max((log.rows for log in logs), key=lambda rows: rows.replaced + rows.dropped, default=None)
     if rows is None:
         return
@@ -70,10 +83,10 @@ def _of_rows(logs: Sequence[LogFacts], situation: Situation) -> Iterator[Symptom
         yield Symptom('rows_replaced', shown('health.rows_replaced', count=rows.replaced, example=example))
     if rows.dropped and rows.before_dropping:
         words = shown('health.rows_dropped_of', count=rows.dropped, total=rows.before_dropping, example=example)
-        yield Symptom('rows_dropped', _with_check(words, situation))
+        yield Symptom('rows_dropped', words)
     elif rows.dropped:
         words = shown('health.rows_dropped', count=rows.dropped, example=example)
-        yield Symptom('rows_dropped', _with_check(words, situation))
+        yield Symptom('rows_dropped', words)
 
 
 def _of_gaps(logs: Sequence[LogFacts]) -> Iterator[Symptom]:

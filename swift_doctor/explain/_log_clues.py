@@ -9,7 +9,7 @@ from ..runs._facts import NONFINITE_LOSS_WEIGHT, BadMetrics, LogFacts, LoggedErr
 from . import _causes
 from ._clues import Cause, Clue
 from ._findings import quote, shown
-from ._table import classify
+from ._table import classify, is_only_hinted
 
 # The first that a traceback shows counts: evaluation calls the functions of training too, and the training loop
 # calls some of the set-up. `compute_loss` and `forward` show nothing, since all phases call them.
@@ -54,6 +54,8 @@ def _without_echoes(log: LogFacts) -> list[Clue]:
     for error in log.errors:
         if clue := _from_error(error, log):
             found.append((error, clue))
+    if log.step or log.finished or not all(error.is_in_a_sentence for error, _ in found):
+        found = [(error, clue) for error, clue in found if not error.is_in_a_sentence]  # It is a last resort.
     ends = [at for at, (_, clue) in enumerate(found) if clue.cause.raises_echoes]
     if ends:  # A scheduler's verdict may still follow, but nothing that a rank raises is news.
         first = found[ends[0]][1].cause
@@ -69,7 +71,8 @@ def _without_echoes(log: LogFacts) -> list[Clue]:
 
 def _from_error(error: LoggedError, log: LogFacts) -> Clue | None:
     cause = _causes.CUT_TRACEBACK if error.is_cut else classify(error.message, error.frames, error.is_raised)
-    if cause.is_catch_all and not error.is_raised:  # The sign of a cause, without the frames that it needs.
+    # The sign of a cause without the frames that it needs, or the name of an error that may only be spoken of.
+    if cause.is_catch_all and (error.is_in_a_sentence or not error.is_raised):
         return None
     frames = '\n'.join(error.frames)
     clue = Clue(
@@ -78,6 +81,7 @@ def _from_error(error: LoggedError, log: LogFacts) -> Clue | None:
         error.rank,
         phase='setup' if cause.precedes_training else _phase(frames, error, log) or _own_phase(cause, log),
         stacks=frames,
+        is_only_likely=error.is_in_a_sentence or is_only_hinted(cause, error.message),
         is_bare_line=not error.is_raised,
         detail=cause.detail(error, log) if cause.detail else None,
         words=f'{error.message}\n{frames}')

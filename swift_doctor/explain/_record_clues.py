@@ -8,7 +8,7 @@ from ..runs._stacks import crash_heading, main_frames
 from . import _causes
 from ._clues import Cause, Clue
 from ._findings import Finding, quote, shown
-from ._table import classify
+from ._table import classify, is_only_hinted
 
 
 def record_clues(ranks: Sequence[RankFacts]) -> list[Clue]:
@@ -45,7 +45,8 @@ def _from_error(error: RecordedError, rank: int) -> Clue:
     cause = classify(error.line, error.frames)
     detail = shown('detail.while_fetching') if error.stage == 'data' else None
     place = Place(phase='setup') if cause.precedes_training else error.place
-    return Clue(cause, quote(error.line), rank, *place, detail=detail, words='\n'.join([error.line, *error.frames]))
+    clue = Clue(cause, quote(error.line), rank, *place, detail=detail, words='\n'.join([error.line, *error.frames]))
+    return clue._replace(is_only_likely=is_only_hinted(cause, error.line))
 
 
 def _from_stack(rank: RankFacts) -> Clue:

@@ -21,14 +21,19 @@ def classify(message: str, frames: Sequence[str], is_raised: bool = True) -> Cau
     innermost, every_frame = '\n'.join(frames[-_INNERMOST_FRAMES:]), '\n'.join(frames)
     for text in dict.fromkeys([message.partition('\n')[0], message]):
         for cause in CAUSES:
-            patterns = (*cause.signs, *(cause.messages if is_raised else ()))
+            patterns = (*cause.signs, *((*cause.messages, *cause.hints) if is_raised else ()))
             if cause.is_catch_all or not any(re.search(pattern, text) for pattern in patterns):
                 continue
-            places = [innermost, text] if cause.frames_may_be_in_message else [innermost]
-            is_there = any(re.search(cause.frames, place) for place in places) and re.search(cause.within, every_frame)
+            is_there = all(
+                re.search(place, where) or (cause.frames_may_be_in_message and re.search(place, text))
+                for place, where in ((cause.frames, innermost), (cause.within, every_frame)))
             if is_there and cause.figures_fit(message):
                 return cause
     return CATCH_ALL
+
+
+def is_only_hinted(cause: Cause, message: str) -> bool:
+    return bool(cause.hints) and not any(re.search(pattern, message) for pattern in (*cause.signs, *cause.messages))
 
 
 def headline(cause: Cause, is_only_likely: bool = False) -> Finding:

@@ -10,7 +10,7 @@ from ..runs._facts import MEMORY_COLUMNS, LoggedSteps, RecordedSteps, RunFacts
 from ..runs.progress import Progress
 from ._replayed import with_replayed_work
 from ._series import FEATURES, Timeline
-from .trend import MIN_ENTRIES
+from .trend import _LEAST_ENTRIES
 
 # Under SWIFT_SDPA_GUARD=auto the first steps alone pay for plans. They are left out where enough others remain.
 _LEAST_STEPS_WITHOUT_WARM_UP = 10 * UNPROVEN_IN_TRAINING
@@ -105,10 +105,12 @@ def _is_off_cudnn(rank: RecordedSteps, steps: np.ndarray) -> np.ndarray:
 
 
 def from_log(log: LoggedSteps) -> Timeline:
-    """From the patch's keys if they are there, else from the finer of the two clocks: the bar and the metric lines."""
-    if LogKey.TIME in log.metrics.columns:
-        return _from_step_keys(log)
-    return max((_from_clock(progress, log) for progress in (log.metrics, log.bars)), key=lambda line: len(line.steps))
+    """From the patch's keys if there are enough, else from the finer of the two clocks: the bar and the metric lines."""
+    by_keys = _from_step_keys(log) if LogKey.TIME in log.metrics.columns else None
+    if by_keys is not None and len(by_keys.steps) >= _LEAST_ENTRIES:
+        return by_keys
+    by_clock = max((_from_clock(each, log) for each in (log.metrics, log.bars)), key=lambda line: len(line.steps))
+    return by_clock if by_keys is None or len(by_clock.steps) >= _LEAST_ENTRIES else by_keys
 
 
 def _evaluations(log: LoggedSteps, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -162,7 +164,7 @@ def _enough_stretches(elapsed: np.ndarray, attempts: np.ndarray, tick: float) ->
         if len(starts) >= _WANTED_STRETCHES:
             break
     # Where even single ticks give no trend, a mean is all that is wanted, and that must not be mostly rounding.
-    return (starts, ends) if len(starts) >= MIN_ENTRIES - 1 else _stretches(elapsed, attempts, _TICKS_PER_STRETCH[0] * tick)
+    return (starts, ends) if len(starts) >= _LEAST_ENTRIES else _stretches(elapsed, attempts, _TICKS_PER_STRETCH[0] * tick)
 
 
 def _stretches(elapsed: np.ndarray, attempts: np.ndarray, least_seconds: float) -> tuple[np.ndarray, np.ndarray]:

@@ -144,7 +144,7 @@ def logged_arguments(text: str) -> Arguments:
         has_all_flags=is_complete or has_command,
         torch_version=version and tuple(map(int, version.groups())),
         device=next((device for device, pattern in _DEVICES if re.search(pattern, text)), None),
-        is_multimodal=bool(_MULTIMODAL.search(text)) or None,
+        is_multimodal=False if 'is_multimodal=False' in text else bool(_MULTIMODAL.search(text)) or None,
         use_reentrant=_last_flag(_REENTRANT, text))
 
 

@@ -192,6 +192,7 @@ class LoggedError(NamedTuple):
     has_heading: bool = False  # So no outer frame was cut off.
     is_raised: bool = False
     is_cut: bool = False
+    is_in_a_sentence: bool = False  # Words stand before it, and no traceback.
 
 
 class LoggedStall(NamedTuple):
@@ -223,6 +224,7 @@ class MetricHealth(NamedTuple):
     overflows_at_start: int = 0  # how many of those are the very first lines
     nonfinite_evaluations: Tally = Tally()
     zero_losses: Tally = Tally()
+    zero_norms: Tally = Tally()  # beside a loss that is not 0, as a mean over several steps is
     frozen_norms: Tally = Tally()  # the last lines, which all have `last_norm`
     last_norm: float | None = None
 
@@ -272,6 +274,7 @@ class LogFacts(NamedTuple):
     ended_at: int | None = None  # the step that the closing summary, or the bar after it, names
     checkpoint: str | None = None  # the last that is known to be whole
     is_patched: bool = False
+    cache_flushes: int = 0  # how often DeepSpeed has warned of them
     silent_seconds: float = 0.  # since its file was written
 
 

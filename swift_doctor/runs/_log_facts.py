@@ -20,7 +20,7 @@ _SOUND_LOSS = re.compile(r'''['"]loss['"]: ['"]?(?!0\.0['",}]|0['",}])\d''')  # 
 _FILTERED = re.compile(r'Dataset filtered, origin length: (\d{1,12}), filtered dataset length: (\d{1,12})')
 _ROW_ERROR = re.compile(r'Error: [^\n]{0,200}(?=\s[^\n]{0,120}\s?[^\n]{0,120}There are errors in the )')
 _NO_LABELS = re.compile(r'(?:LABELS_IDS\] |label_ids:\n)\[-100[-01, ]*\]')
-_LENGTHS = re.compile(r'Dataset Token Length: (\d{1,9})\.\d+[^\n]{0,60}max=(\d{1,9})')
+_LENGTHS = re.compile(r'(?:Dataset Token Length: |"train_dataset": ")(\d{1,9})\.\d+[^\n]{0,60}max=(\d{1,9})')
 _CHECKPOINT = re.compile(r'last_model_checkpoint: (\S{1,400}checkpoint-\d+)')
 _LONGEST_NAME = 60  # of an error
 _WORDS_OF_ENDING = 1 << 18  # At its end, where a shell names the command, and a user may have pasted it.
@@ -57,13 +57,14 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
         rows=_rows(log, words),
         ended_at=log.ended_at if log.finished else None,
         checkpoint=readable(checkpoints[-1]) if checkpoints else None,
+        cache_flushes=log.cache_flushes,
         is_patched='patched' in log.facts,
         silent_seconds=log.silent_seconds)
 
 
 def _rows(log: Log, words: str) -> LoggedRows:
     filtered = [(int(before), int(after)) for before, after in dict.fromkeys(_FILTERED.findall(log.opening))]
-    error, labels, lengths = _ROW_ERROR.search(words), _NO_LABELS.search(log.opening), _LENGTHS.search(log.opening)
+    error, labels, lengths = _ROW_ERROR.search(words), _NO_LABELS.search(log.opening), _LENGTHS.search(words)
     name = re.split(r'[^\w.]', words[max(0, error.start() - _LONGEST_NAME):error.start()])[-1] if error else ''
     return LoggedRows(
         replaced=log.replaced_rows,

@@ -37,7 +37,9 @@ _MESSAGE_LINES = 8
 _HEADING = re.compile(r'Traceback \(most recent call last\)')
 _FRAME = re.compile(r'File "([^"\n]{1,500})", line \d+, in ?([\w<>.]*)')  # A web page swallows `<module>`.
 _BOXED_FRAME = re.compile(r'(\.py)(?::\d+,?|\]\([^)\s]{0,80}\)|(?= in \w+\()) in ([\w<>.]+)')  # of rich and notebooks
-_NAME_END = re.compile(r'E(?:rror|xception)(?=: |:?\n|:?\Z)')
+_NAME_END = re.compile(r'E(?:rror|xception)(?=: |:?\n|:?\Z|  File "|Traceback \()')
+# Python writes the name of an error and its message apart, so the output of another rank may come between them.
+_PARTED_MESSAGE = re.compile(r'''([\w.]+?)(?:  File "|Traceback \().*?\n(: [^\n]*)''', re.DOTALL)
 # After a frame, a line like this is the error, whatever it is called.
 _ANY_NAME = re.compile(r'(?m)^[> ]{0,2}((?:\w+\.)*[A-Z][a-z]+(?:[A-Z]\w+|(?<=\.Empty))(?:: .*)?)$')
 _RANK_PREFIX = re.compile(r'\[[Rr]ank ?(\d{1,6})\]:?')
@@ -56,6 +58,7 @@ _LOGGED_AND_SURVIVED = re.compile(r'(\[(?:INFO|WARNING):[\w.]+\] |Warning: [^\n]
 _DROPPED_ROW_MARK = _as_read('\N{WHITE UP POINTING BACKHAND INDEX}')
 # A sign that follows one of these is only spoken of: by a warning, or by the patch in a report on attention.
 _BEFORE_MERE_MENTION = ('Warning: ', '[INFO:swift', '[WARNING:swift]', BEFORE_QUOTED_ERROR, _BOX)
+_LOGGED_REMARK = re.compile(r'(?i)warn|info|debug|retry|ignor|skip|fall(?:ing )?back')
 _WRAPPER = re.compile(r': Caught \w+ in (?:DataLoader worker|replica|pin memory)')
 
 _LAUNCHER_FRAME = re.compile(r'torch.distributed.(?:run|launch|elastic)|accelerate.commands|bin.(?:torchrun|accelerate)')
@@ -135,10 +138,13 @@ class _Finder:
         if is_inside_another or _SOURCE_CODE.search(lead) or start in self._quotations:
             return
         self._end_if_left(rank, start)
+        line = self._line_from(start)
         if self._outputs[rank].open_tracebacks or _ONLY_PREFIXES.fullmatch(lead):
-            line = self._line_from(start)
             self._named_lines.append((start, start + len(line)))
-            self._raise(start, line, rank)
+            parted = _PARTED_MESSAGE.match(self._text, start, start + _OWN_LINES_REACH)
+            self._raise(start, parted[1] + parted[2] if parted else line, rank)
+        elif not _LOGGED_REMARK.search(lead):
+            self.errors[start] = LoggedError(readable(line), readable(line), rank, is_raised=True, is_in_a_sentence=True)
 
     def end_tracebacks(self) -> None:
         for rank in list(self._outputs):
@@ -156,7 +162,8 @@ class _Finder:
             rest = match[0] + self._line_from(match.end()) if '\n' in match[0] else self._line_from(at)
             line = readable(_shown(before) + rest)
             error = LoggedError(line, f'{match[0]}\n{line}', self._launcher.blamed_after(at) if rank is None else rank)
-            self.errors.setdefault(at, error)
+            if at not in self.errors or self.errors[at].is_in_a_sentence:
+                self.errors[at] = error
 
     def _end_if_left(self, rank: int | None, now: int) -> None:
         """A traceback ends where no more of it has come for long: in an error with an unusual name, or cut off."""
@@ -189,7 +196,8 @@ class _Finder:
         if in_traceback:
             frames = self._join_chain(output, frames)
             output.chain = [*output.chain[-_MESSAGE_LINES:], at]
-        more = _MESSAGE_END.split(following[len(line):], maxsplit=1)[0].split('\n')[:_MESSAGE_LINES]
+        rest = following[len(line):] if following.startswith(line) else ''
+        more = _MESSAGE_END.split(rest, maxsplit=1)[0].split('\n')[:_MESSAGE_LINES]
         self.errors[at] = LoggedError(
             line=readable(line),
             message=readable(line + '\n'.join(more)),

@@ -15,7 +15,7 @@ class MetricWatch:
 
     def __init__(self) -> None:
         self._lines = 0
-        self._nonfinite_losses = self._nonfinite_norms = self._zero_losses = self._evaluations = Tally()
+        self._nonfinite_losses = self._nonfinite_norms = self._zero_losses = self._zero_norms = self._evaluations = Tally()
         self._overflows_at_start = 0
         self._norm: float | None = None
         # Of the last lines, which have that norm: how many, the step and the loss of the first, and whether it moved.
@@ -34,6 +34,8 @@ class MetricWatch:
         elif norm is not None and not math.isfinite(norm):
             self._overflows_at_start += self._overflows_at_start == self._lines and loss != 0
             self._nonfinite_norms = self._nonfinite_norms.with_one_at(step)
+        elif norm == 0 and loss != 0 and not has_rewards:
+            self._zero_norms = self._zero_norms.with_one_at(step)
         self._lines += 1
         if loss != 0 or has_rewards:  # With rewards, 0 is a normal loss.
             return False
@@ -43,7 +45,7 @@ class MetricWatch:
         return has_vanished
 
     def add_sound(self, steps: np.ndarray, losses: np.ndarray, norms: np.ndarray | None) -> None:
-        """`add` for lines whose numbers are all finite, with no loss of 0. Only their last run of equal norms counts."""
+        """`add` for lines whose numbers are all finite and not 0. Only their last run of equal norms counts."""
         changes = np.flatnonzero(np.diff(norms)) if norms is not None else []
         first = changes[-1] + 1 if len(changes) else 0
         if first:
@@ -66,6 +68,7 @@ class MetricWatch:
             overflows_at_start=self._overflows_at_start,
             nonfinite_evaluations=self._evaluations,
             zero_losses=self._zero_losses,
+            zero_norms=self._zero_norms,
             frozen_norms=Tally(self._repeats, self._repeats_from or None) if is_frozen else Tally(),
             last_norm=self._norm)
 

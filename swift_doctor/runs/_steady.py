@@ -76,7 +76,7 @@ def _metrics(piece: str) -> Points | None:
     _require(len(found) == piece.count('{'))
     columns = dict(zip(groups, zip(*found)))
     values = {key: np.array(columns[key], dtype=float) for key in _NUMBER_KEYS if key in columns}
-    _require(len(set(columns['total'])) == 1 and values['loss'].all())
+    _require(len(set(columns['total'])) == 1 and all(values[key].all() for key in ('loss', 'grad_norm') if key in values))
     _require(all(np.isfinite(column).all() for column in values.values()))
     units = {'days': 86400, 'hours': 3600, 'minutes': 60, 'seconds': 1}
     elapsed = np.sum([_whole_numbers(columns[name]) * unit for name, unit in units.items()], axis=0)

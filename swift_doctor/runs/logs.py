@@ -42,6 +42,8 @@ _FACT_PATTERNS = {name: re.compile(pattern) for name, pattern in _FACTS.items()}
 _SUCCESS = re.compile(r'End time of running main|Training completed\. |\*\* train metrics \*\*|exits successfully')
 _NEW_RUN = re.compile(r'run sh: |Arguments\(|Start time of running main|Process rank: |resume_from_checkpoint')
 _NOTICES_OF_STEPS = (Kind.FALLBACK, Kind.NONFINITE)  # Their facts have the same names.
+_CACHE_FLUSH = 'allocator cache flushes since last step'
+_CUT_METRICS = re.compile(r'''\{['"]loss['"][^{}\n]{1,8000},(?=[^,{}\n]*\s*\Z)''')  # with its last whole field
 # What ms-swift and LlamaFactory say of each row that they cannot use.
 _REPLACED_ROW = 'another piece of data will be randomly selected'
 _DROPPED_ROW = ('the data will be deleted', 'Dropped invalid example', 'Dropped lengthy example', 'this abnormal example')
@@ -68,6 +70,7 @@ class Log:
     ended_at: int | None = None  # the step that the closing summary, or the bar after it, names
     replaced_rows: int = 0
     dropped_rows: int = 0
+    cache_flushes: int = 0
     silent_seconds: float = 0.  # since the file was written
 
     @property
@@ -153,6 +156,9 @@ class _Reader:
     def finish(self) -> Log:
         log = self.log
         log.ending, log.last_step_at = self._text, max(0, self._advances[1] - self._offset)
+        if cut := _CUT_METRICS.search(self._text[-_PIECE_CHARS:]):
+            fields = metric_fields(cut[0])
+            self._check_finite({'loss': '1', **fields}, position(fields)[0], cut[0])
         log.health = self._watch.health()
         log.finished = log.finished or bool(_SUCCESS.search(self._text, log.last_step_at))
         for name, pattern in _FACT_PATTERNS.items():
@@ -172,6 +178,7 @@ class _Reader:
         log.opening += news[:_OPENING_CHARS - len(log.opening)]
         log.replaced_rows += news.count(_REPLACED_ROW)
         log.dropped_rows += sum(map(news.count, _DROPPED_ROW))
+        log.cache_flushes += news.count(_CACHE_FLUSH)
         first_step = self._steps_from - self._news_from
         for message in split_messages(news[:first_step])[1]:
             if message.notice.kind not in _NOTICES_OF_STEPS:  # Those are about the attempt before.
@@ -187,7 +194,7 @@ class _Reader:
         log.bad_logs, log.first_bad = 0, None
         if _NEW_RUN.search(self._text, last_step_at, position):
             self._news_from = last_step_at
-            log.opening, log.facts, log.replaced_rows, log.dropped_rows = '', {}, 0, 0
+            log.opening, log.facts, log.replaced_rows, log.dropped_rows, log.cache_flushes = '', {}, 0, 0, 0
 
     def _message(self, message: Message) -> None:
         """Keeps the first of each kind that counts wherever it stands. The others count only in the ending."""
