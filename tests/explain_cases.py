@@ -5,8 +5,9 @@ from swift_patch.diagnostics._schema import Kind, Notice
 from .explain_files import exit_line, stacks, traceback
 
 OOM = 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.'
-SHARED_CARD = (f'{OOM} GPU 1 has a total capacity of 80.00 GiB of which 1.00 GiB is free. Including non-PyTorch memory, '
-               'this process has 19.00 GiB memory in use.')
+SHARED_CARD = (
+    f'{OOM} GPU 1 has a total capacity of 80.00 GiB of which 1.00 GiB is free. Including non-PyTorch memory, '
+    'this process has 19.00 GiB memory in use.')
 TIMEOUT = '[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5, Timeout(ms)=600000)\n'
 
 
@@ -36,7 +37,8 @@ CASES = {  # by the code of the cause, in the order of blame
                      'the host ran out of memory', '--dataloader_num_workers 0'),
     'preempted': Case('*** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO PREEMPTION ***\n', 'signal',
                       'took the machine away', '--resume_from_checkpoint'),
-    'gpu_hardware': _raised('RuntimeError: CUDA error: uncorrectable ECC error encountered', 'hardware', 'another card'),
+    'gpu_hardware': _raised('RuntimeError: CUDA error: uncorrectable ECC error encountered', 'hardware',
+                            'another card'),
     'cudnn': _raised('RuntimeError: cuDNN Frontend error: no plan', 'cuDNN attention failed', 'swift-doctor apply',
                      'cudnn_sdpa'),
     'cudnn_in_attention': _raised('RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED', 'cuDNN attention failed',
@@ -65,7 +67,7 @@ CASES = {  # by the code of the cause, in the order of blame
                              '--shm-size', 'dataloader'),
     'disk_full': _raised('OSError: [Errno 28] No space left on device', 'disk', 'df -h'),
     'host_memory': _raised("RuntimeError: DefaultCPUAllocator: can't allocate memory", 'host had no memory',
-                           '--per_device_train_batch_size'),
+                           '--dataloader_num_workers 0'),
     'loss_scale': _raised('Exception: Current loss scale already at minimum', 'loss scale', '--torch_dtype bfloat16',
                           'nan'),
     'resume_failed': _raised('EOFError: Ran out of input', 'restored', '--resume_only_model true',
@@ -99,7 +101,8 @@ CASES = {  # by the code of the cause, in the order of blame
                            file='/env/datasets/builder.py'),
     'mixed_dtypes': _raised('ValueError: Attempting to unscale FP16 gradients.', 'wrong type', 'float32'),
     'mixed_devices': _raised('RuntimeError: Expected all tensors to be on the same device', 'devices', 'one process'),
-    'refused_settings': _raised('ValueError: Packing and lazy_tokenize are incompatible.', 'settings', 'the error names',
+    'refused_settings': _raised('ValueError: Packing and lazy_tokenize are incompatible.', 'settings',
+                                'the error names',
                                 file='/env/swift/arguments/base_args.py'),
     'reporter_failed': _raised('wandb.errors.CommError: no network', 'reports the metrics', '--report_to none',
                                file='/env/site-packages/wandb/sdk.py'),

@@ -174,9 +174,9 @@ def _act(action):
         os.kill(os.getpid(), signal.SIGKILL)
     elif action == 'hangup':
         os.kill(os.getpid(), signal.SIGHUP)
-    elif action == 'bus_error':
+    elif action == 'kill_worker':
         if multiprocessing.current_process().daemon:  # a loader worker
-            os.kill(os.getpid(), signal.SIGBUS)
+            os.kill(os.getpid(), signal.SIGKILL)
     elif action == 'segfault':
         ctypes.string_at(0)
     elif action == 'hang':

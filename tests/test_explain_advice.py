@@ -30,9 +30,11 @@ def advice(tmp_path, code, opening='', **arguments):
     ('oom', '--max_length 6144', dict(packing=True, max_length=8192), [dict(max_length=8192)]),
     ('oom_in_images', '--max_pixels 100352', dict(max_pixels=200704), [dict(max_pixels=60000)]),
     ('oom_in_logits', 'liger', dict(loss_scale='default+ignore_empty_think'), [
-        dict(use_liger_kernel=True), dict(loss_scale='react'), dict(enable_channel_loss=True), dict(enable_dft_loss=True),
+        dict(use_liger_kernel=True), dict(loss_scale='react'), dict(enable_channel_loss=True),
+        dict(enable_dft_loss=True),
         dict(label_smoothing_factor=0.1), dict(sequence_parallel_size=2), dict(device_map='auto'), dict(use_cpu=True)]),
-    ('oom_in_attention', 'flash_attn', dict(attn_impl='sdpa'), [dict(attn_impl='flash_attn'), dict(torch_dtype='float32')]),
+    ('oom_in_attention', 'flash_attn', dict(attn_impl='sdpa'),
+     [dict(attn_impl='flash_attn'), dict(torch_dtype='float32')]),
     ('oom_in_optimizer', '--deepspeed zero3`', dict(global_world_size=8),
      [dict(global_world_size=1), dict(deepspeed=ZERO3), dict(fsdp=['full_shard']), dict(quant_bits=4)]),
     ('oom_in_optimizer', 'zero3_offload', dict(deepspeed=ZERO3), [dict(deepspeed='zero3_offload')]),
@@ -85,7 +87,7 @@ def test_each_tool_gets_its_own_settings(tmp_path, file, named, unnamed):
     'cutoff_len: 900\nstreaming: true  # large\n',
 ])  # yapf: disable
 def test_arguments_are_read_from_a_dump_a_command_or_a_config(text):
-    noise = 'usage: [--max_length N]\n  "max_length": 20,\n    f(streaming=False)\nPass --use_cpu true if that is meant.\n'
+    noise = 'usage: [--max_length N]\n  "max_length": 20,\n    f(streaming=False)\nPass --use_cpu true if meant.\n'
     arguments = logged_arguments(text + noise)
     assert (arguments.max_length, arguments.streaming, arguments.use_cpu) == (900, True, None)
 

@@ -60,7 +60,7 @@ def test_records_without_their_folder_or_before_the_first_step(tmp_path):
     (SHARED_CARD.replace('19.00', '77.00'), 'oom'),
     (f'{OOM} (GPU 0; 80.00 GiB total capacity; 9.00 GiB already allocated; 1.00 GiB free; 10.00 GiB reserved in total)',
      'oom_other_process'),
-    (f'{OOM} (GPU 0; 80.00 GiB total capacity; 49.00 GiB already allocated; 1.00 GiB free; 50.00 GiB reserved in total)',
+    (f'{OOM} (GPU 0; 80.00 GiB total capacity; 49 GiB already allocated; 1.00 GiB free; 50.00 GiB reserved in total)',
      'oom'),
     ('RuntimeError: NPU out of memory. Tried to allocate 386.00 MiB (NPU 2; 60.97 GiB total capacity)', 'oom'),
     ('torch.OutOfMemoryError: HIP out of memory. Tried to allocate 124.00 MiB.', 'oom'),
@@ -128,7 +128,8 @@ OWN_THREAD = stacks('wait', '_bootstrap', file='/env/threading.py')
     (OWN_THREAD + stacks('my_hook') + IN_BACKWARD, OWN_THREAD + AT_THE_LOSS, 'my_hook'),
     (OWN_THREAD + IN_BACKWARD, OWN_THREAD + AT_THE_LOSS, '_engine_run_backward'),
     (IN_BACKWARD, stacks('_run_epoch'), '_engine_run_backward'),
-    (stacks('my_hook') + IN_BACKWARD, stacks('wrapped_fn', file='/env/deepspeed/utils/nvtx.py') + IN_BACKWARD, 'my_hook'),
+    (stacks('my_hook') + IN_BACKWARD, stacks('wrapped_fn', file='/env/deepspeed/utils/nvtx.py') + IN_BACKWARD,
+     'my_hook'),
     (stacks('my_hook') + IN_BACKWARD, IN_BACKWARD, 'my_hook'),
     (stacks('my_layer', 'compute_loss', 'training_step'), FOR_WEIGHTS, 'my_layer'),
 ])  # yapf: disable

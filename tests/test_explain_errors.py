@@ -36,7 +36,8 @@ def failure_of(tmp_path, text):
     ('Root Cause (first observed failure):\n[0]:\n  rank : 5 (local_rank: 1)\n  exitcode : -9 (pid: 7)', 'killed'),
     ('sft.py: error: unrecognized arguments: --max_lenght 9', 'bad_arguments'),
     ('ERROR: Unexpected bus error encountered in worker.', 'shared_memory'),
-    ('[rank5]:[E314] watchdog thread terminated with exception: CUDA error: device-side assert triggered', 'cuda_fault'),
+    ('[rank5]:[E314] watchdog thread terminated with exception: CUDA error: device-side assert triggered',
+     'cuda_fault'),
     ('[Rank 5] Watchdog caught collective oper', 'timeout'),
     ('"OOMKilled": false', None),
     ('The dragon was Killed', None),
@@ -111,12 +112,19 @@ def test_the_lines_of_two_ranks_in_turn(tmp_path):
      + HEADING + frames('evaluate') + 'KeyError: 7\n', 'oom_in_evaluation', OOM),
     (f'╭─ {HEADING}│ /env/trainer.py:31 in prediction_step │\n│ 30 except KeyError: │\n╰─╯\n{OOM}\n',
      'oom_in_evaluation', OOM),
-    (f'OutOfMemoryError    {HEADING}/env/trainer.py in evaluate(self)\n--> 3 run()\n\n{OOM}\n', 'oom_in_evaluation', OOM),
+    (f'OutOfMemoryError    {HEADING}/env/trainer.py in evaluate(self)\n--> 3 run()\n\n{OOM}\n', 'oom_in_evaluation',
+     OOM),
     ('It stops with OSError: image file is truncated\n', 'bad_media', 'OSError: image file is truncated'),
 ])  # yapf: disable
 def test_tracebacks_that_are_mixed_chained_or_drawn(tmp_path, text, cause, evidence):
     failure = failure_of(tmp_path, text)
     assert (failure['cause'], failure['evidence']) == (cause, evidence)
+
+
+def test_a_fatal_error_after_hundreds_that_were_survived(tmp_path):
+    survived = 300 * f'[INFO:swift] {HEADING}{frames("fetch", "encode")}OSError: CUDA out of memory\n\n'
+    assert failure_of(tmp_path, survived) is None
+    assert failure_of(tmp_path, survived + traceback('KeyError: 7'))['evidence'] == 'KeyError: 7'
 
 
 def test_an_unknown_error_names_where_it_came_from(tmp_path):

@@ -59,7 +59,8 @@ def test_each_symptom(tmp_path, text, kind, words):
     '[INFO:swift] [LABELS_IDS] [-100, -100, 101]\n',
     'Dataset filtered, origin length: 320, filtered dataset length: 320\n',
     ''.join(console_lines(np.full(400, 30.), 400)).replace('Train:  5', 'cut'),
-], ids=['usual', 'tiny loss', 'rewards', 'first overflow', 'labels', 'nothing dropped', 'lines cut out'])  # yapf: disable
+], ids=['usual', 'tiny loss', 'rewards', 'first overflow', 'labels', 'nothing dropped',
+        'lines cut out'])  # yapf: disable
 def test_a_sound_run(tmp_path, text):
     log = write_log(tmp_path, text + END)
     assert explained(log)['health'] == [] and 'Failure: none found.' in text_of(log) and 'Health' not in text_of(log)

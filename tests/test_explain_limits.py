@@ -88,9 +88,8 @@ def test_renamed_records_that_stop_are_no_kill(tmp_path):
 
 
 VALUES = st.recursive(
-    st.one_of(
-        st.none(), st.booleans(), st.integers(-3, 9), st.sampled_from([2**31, 10**14, 10**400]), st.floats(),
-        st.text(max_size=5), st.sampled_from(['train', 'eval', 'step', 'start', 'zero3', '\ud800'])),
+    st.one_of(st.none(), st.booleans(), st.integers(-3, 9), st.sampled_from([2**31, 10**14, 10**400]), st.floats(),
+              st.text(max_size=5), st.sampled_from(['train', 'eval', 'step', 'start', 'zero3', '\ud800'])),
     lambda inner: st.one_of(st.lists(inner, max_size=3), st.dictionaries(st.text(max_size=3), inner, max_size=2)),
     max_leaves=4)
 INCIDENTS = [
@@ -150,7 +149,8 @@ EVENTS = st.sampled_from([
 
 @settings(PROPERTY, max_examples=60)
 @given(
-    events=st.dictionaries(st.integers(0, len(LONG_LOG) - 1), EVENTS, max_size=3),
+    events=st.dictionaries(st.integers(0,
+                                       len(LONG_LOG) - 1), EVENTS, max_size=3),
     label=st.sampled_from(['Train: ', '', 'Map: ']),
     quote=st.booleans(),
     frozen_from=st.integers(0, 1000))

@@ -52,26 +52,48 @@ def each_line(prefix):
 
 
 FORMS = {
-    'CRLF and a BOM': lambda text: text.replace('\n', '\r\n').encode('utf-8-sig'),
-    'UTF-16': lambda text: text.encode('utf-16'),
-    'GBK': lambda text: text.encode('gbk'),
-    'gzip': lambda text: gzip.compress(text.encode()),
-    'colours': lambda text: re.sub(r'(Train:|\w+Error)', '\x1b[31m\\1\x1b[0m', text),
-    'time stamps': each_line('2026-01-01T10:00:00.123456Z '),
-    'Docker': lambda text: ''.join(json.dumps({'log': line, 'stream': 'stderr'}) + '\n' for line in text.splitlines(True)),
-    'Kubernetes': lambda text: ''.join(f'2026-01-01T10:00:00.1Z stderr P {line[:9]}\n2026-01-01T10:00:00.2Z stderr F {line[9:]}\n'
-                                       for line in text.splitlines()),
-    'no width': lambda text: re.sub(r'%\|.*?\|', '%', text),
-    'Ray': each_line('(Actor pid=1) '),
-    'Markdown': each_line('> '),
-    'one line': lambda text: re.sub('[\r\n]', ' ', text),
-    'glued to the bar': lambda text: text.replace('}\n[rank', '}[rank'),
-    'no label': lambda text: text.replace('Train: ', ''),
-    'JSON': lambda text: text.replace("'", '"'),
-    'quoted numbers': lambda text: re.sub(r"': ([\d.e-]+)", r"': '\1'", text),
-    'other bars': lambda text: 'Map: 100%|██| 900/900 [00:03<00:00, 290.1it/s]\n' + text,
-    'prose': lambda text: f'My run dies, is it out of memory?\n```\n{text}```\nAny idea? 谢谢\n',
-    'windows': lambda text: re.sub(r'(?s)\rTrain:  30%.*?(?=\rTrain:  32%)', '\n...\n', text),
+    'CRLF and a BOM':
+    lambda text: text.replace('\n', '\r\n').encode('utf-8-sig'),
+    'UTF-16':
+    lambda text: text.encode('utf-16'),
+    'GBK':
+    lambda text: text.encode('gbk'),
+    'gzip':
+    lambda text: gzip.compress(text.encode()),
+    'colours':
+    lambda text: re.sub(r'(Train:|\w+Error)', '\x1b[31m\\1\x1b[0m', text),
+    'time stamps':
+    each_line('2026-01-01T10:00:00.123456Z '),
+    'Docker':
+    lambda text: ''.join(json.dumps({
+        'log': line,
+        'stream': 'stderr'
+    }) + '\n' for line in text.splitlines(True)),
+    'Kubernetes':
+    lambda text: ''.join(f'2026-01-01T10:00:00.1Z stderr P {line[:9]}\n2026-01-01T10:00:00.2Z stderr F {line[9:]}\n'
+                         for line in text.splitlines()),
+    'no width':
+    lambda text: re.sub(r'%\|.*?\|', '%', text),
+    'Ray':
+    each_line('(Actor pid=1) '),
+    'Markdown':
+    each_line('> '),
+    'one line':
+    lambda text: re.sub('[\r\n]', ' ', text),
+    'glued to the bar':
+    lambda text: text.replace('}\n[rank', '}[rank'),
+    'no label':
+    lambda text: text.replace('Train: ', ''),
+    'JSON':
+    lambda text: text.replace("'", '"'),
+    'quoted numbers':
+    lambda text: re.sub(r"': ([\d.e-]+)", r"': '\1'", text),
+    'other bars':
+    lambda text: 'Map: 100%|██| 900/900 [00:03<00:00, 290.1it/s]\n' + text,
+    'prose':
+    lambda text: f'My run dies, is it out of memory?\n```\n{text}```\nAny idea? 谢谢\n',
+    'windows':
+    lambda text: re.sub(r'(?s)\rTrain:  30%.*?(?=\rTrain:  32%)', '\n...\n', text),
 }
 
 

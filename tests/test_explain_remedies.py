@@ -21,7 +21,8 @@ OWN_FLAGS = {
     dict(
         per_device_train_batch_size=4, per_device_eval_batch_size=4, gradient_checkpointing=False, strict=True,
         truncation_strategy='right', max_pixels=200704, dataloader_num_workers=2, dataloader_prefetch_factor=4,
-        dataset_num_proc=2, predict_with_generate=True, group_by_length=True, fp16=True, ddp_timeout=600),
+        dataset_num_proc=2, predict_with_generate=True, eval_metric='acc', group_by_length=True, fp16=True,
+        ddp_timeout=600),
     'an adapter on a stream':
     dict(tuner_type='lora', streaming=True, max_steps=9, packing=True, attn_impl='flash_attn', max_length=4096),
     'under ZeRO-3':
@@ -49,7 +50,8 @@ def _check_each(root, commands, results):
     swift.trainers.arguments.is_liger_available = lambda: True  # The remedy says to install it.
     for number, argv in enumerate(commands):
         if os.fork() == 0:
-            os.environ.update(RANK='0', LOCAL_RANK='0', WORLD_SIZE='1', MASTER_ADDR='127.0.0.1', MASTER_PORT=free_port())
+            os.environ.update(
+                RANK='0', LOCAL_RANK='0', WORLD_SIZE='1', MASTER_ADDR='127.0.0.1', MASTER_PORT=free_port())
             try:
                 arguments, unknown = parse_args(SftArguments, argv)
                 arguments.save_args(results / str(number))
@@ -69,7 +71,10 @@ def refusals(stock_root, model, dataset, tmp_path_factory):
         results = tmp_path_factory.mktemp('checks')
         common = dict(CPU_FLAGS, model=model, dataset=dataset, output_dir=results / 'out', ddp_backend='gloo')
         process = FORKS.Process(
-            target=_check_each, args=(stock_root, [to_argv({**common, **each}) for each in flag_sets], results))
+            target=_check_each, args=(stock_root, [to_argv({
+                **common,
+                **each
+            }) for each in flag_sets], results))
         process.start()
         process.join()
         return [(results / f'{number}.txt').read_text() for number in range(len(flag_sets))], results
@@ -109,7 +114,8 @@ def test_every_setting_is_one_of_ms_swift_and_of_trl():
     from swift.arguments import RLHFArguments
     known = {
         Tool.SWIFT: RLHFArguments.__dataclass_fields__,
-        Tool.TRL: [name for each in (trl.SFTConfig, trl.GRPOConfig, trl.ModelConfig) for name in each.__dataclass_fields__],
+        Tool.TRL:
+        [name for each in (trl.SFTConfig, trl.GRPOConfig, trl.ModelConfig) for name in each.__dataclass_fields__],
     }
     for tool, fields in known.items():
         names = {re.search(r'\w+', setting)[0] for change in CHANGES if (setting := spelled(tool, change))}
@@ -118,7 +124,7 @@ def test_every_setting_is_one_of_ms_swift_and_of_trl():
 
 def assert_cured(train, cause, **flags):
     sick = train(stock=True, **flags)
-    failure = explained(sick.folder, sick.log_path)['failure']
+    failure = explained(sick.log_path)['failure']
     assert failure['cause'] == cause, sick.console[-3000:]
     change = flags_in(failure['remedies'][0])
     cured = train(stock=True, **{**flags, **change}).ok()
@@ -128,10 +134,10 @@ def assert_cured(train, cause, **flags):
 
 @pytest.mark.parametrize('cause, flags', [
     ('oom', dict(per_device_train_batch_size=8, plants=[plants.small_card(positions=400)])),
-    ('oom_in_evaluation', dict(per_device_eval_batch_size=8, split_dataset_ratio=0.1, save_strategy='steps', save_steps=2,
-                               plants=[plants.small_card(positions=600)])),
-    ('shared_memory', dict(dataloader_num_workers=1, dataloader_prefetch_factor=2,
-                           plants=[plants.fault(action='bus_error', where='loader', at=2)])),
+    ('oom_in_evaluation', dict(per_device_eval_batch_size=8, split_dataset_ratio=0.1, save_strategy='steps',
+                               save_steps=2, plants=[plants.small_card(positions=600)])),
+    ('dataloader', dict(dataloader_num_workers=1, dataloader_prefetch_factor=2,
+                        plants=[plants.fault(action='kill_worker', where='loader', at=2)])),
     ('ddp_graph', dict(ranks=2, ddp_find_unused_parameters=False, plants=[plants.unused_weights()])),
     ('recompute_mismatch', dict(gradient_checkpointing_kwargs='{"use_reentrant": false}',
                                 plants=[plants.other_path_in_recompute()])),

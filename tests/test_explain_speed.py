@@ -183,9 +183,11 @@ def test_a_replay_follows_the_same_rules(tmp_path, is_all_new):
     steps, draws = np.arange(1, 201), np.random.default_rng(0)
     lengths = (1600 - 7 * steps + draws.integers(0, 200, 200)) if is_all_new else np.full(200, 500)
     new_shapes = np.ones(200, int) if is_all_new else draws.binomial(1, np.linspace(1, 0, 200))
-    seconds = 20 + lengths / 50 if is_all_new else np.linspace(40, 20, 200)  # The second drifts for a reason of its own.
+    seconds = 20 + lengths / 50 if is_all_new else np.linspace(40, 20,
+                                                               200)  # The second drifts for a reason of its own.
     ones = np.ones(200, int)
-    table = np.column_stack([steps, 0 * ones, ones, lengths, lengths**2, lengths, lengths**2, new_shapes, ones, lengths])
+    table = np.column_stack(
+        [steps, 0 * ones, ones, lengths, lengths**2, lengths, lengths**2, new_shapes, ones, lengths])
     log = ''.join(console_lines(seconds[:199], 200)) + CASES['oom'].ending.replace('rank1', 'rank0')
     run = read_run(discover(list(map(str, write_stock(tmp_path, log, use_cpu=True)))))
     diagnosis = diagnose(run._replace(replayed=ReplayedBatches(table, 5)))

@@ -230,7 +230,9 @@ def test_another_language_leaves_no_english_but_quotations_and_changes_no_fact(r
                 words += ' '.join([axis.get_title('left'), axis.get_xlabel(), axis.get_ylabel(), *labels, ''])
         own = path + ''.join(file.read_text(encoding='utf-8') for file in [*sources.logs, *sources.record_files])
         own += str(diagnosis.failure and diagnosis.failure.kind)
-        foreign = set(re.findall('[A-Za-z]+', re.sub('`[^`]*`', '', words + as_text(diagnosis).replace('...', ' ').replace(path, ''))))
+        foreign = set(
+            re.findall('[A-Za-z]+',
+                       re.sub('`[^`]*`', '', words + as_text(diagnosis).replace('...', ' ').replace(path, ''))))
         assert [word for word in foreign if word not in own] == [], path
         assert facts_in(as_json(diagnosis)) == expected
 
@@ -283,3 +285,13 @@ def test_each_finding_says_how_sure_it_is(tmp_path):
     assert crash.speed.certainty is crash.failure.details[0].certainty is Certainty.LIKELY
     silence = diagnose_files(discover([str(write_rank(tmp_path / 'run', UNWATCHED))]))
     assert silence.failure.headline.certainty is silence.speed.certainty is Certainty.UNKNOWN
+
+
+def test_the_manual_has_every_cause_symptom_and_field(runs):
+    manual = (REPO / 'docs' / 'explain.md').read_text(encoding='utf-8')
+    causes = re.findall(r'(?m)^\| `(\w+)` \| (?:`(\w+)`|null) \|', manual)
+    assert causes == [(cause.code, cause.kind or '') for cause in CAUSES]
+    report = explained(runs[1])
+    symptoms = re.findall(r"Symptom\('(\w+)'", ast.unparse(TREES['explain._health']))
+    names = [*report, *report['speed'], *report['failure'], *symptoms]
+    assert symptoms and [name for name in names if not re.search(rf'[`.]{name}[`.]', manual)] == []

@@ -112,12 +112,15 @@ def test_a_run_still_going(train):
 def test_a_closed_terminal_is_no_kill_and_nohup_still_works(train):
     closed = train(plants=[plants.hangups(ignored=False), plants.fault(action='hangup', at=3)])
     assert closed.codes == [-signal.SIGHUP] and verdict(closed.folder)[:2] == ('signal', 3)
-    assert not train(plants=[plants.hangups(ignored=True), plants.fault(action='hangup', at=3)]).ok().records('unwatched')
+    assert not train(plants=[plants.hangups(
+        ignored=True), plants.fault(action='hangup', at=3)]).ok().records('unwatched')
 
 
 @pytest.mark.parametrize('takes_a_part', [True, False])
 def test_records_on_a_full_disk_are_no_kill(train, takes_a_part):
-    run = train(plants=[plants.disk_for_records(size=1200, takes_a_part=takes_a_part), plants.fault(action='raise', at=4)])
+    run = train(
+        plants=[plants.disk_for_records(size=1200, takes_a_part=takes_a_part),
+                plants.fault(action='raise', at=4)])
     assert run.console.count('training goes on without these records') == 1
     report = explained(run.folder / 'diagnostics' / 'rank0.jsonl')
     assert report['failure'] is None and [each['kind'] for each in report['health']] == ['records_cut']

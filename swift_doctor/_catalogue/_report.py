@@ -58,7 +58,8 @@ ENGLISH = {
     'detail.origin': 'It came from {function}, in {file}.',
     'detail.unwatched': 'These signals would have left no stack: {signals}.',
     'detail.no_stack_file': 'A signal or a crash leaves its stack in a file beside the records. Give the run folder.',
-    'detail.foreign_memory': 'Of the {total_gib:.0f} GiB of the card, {foreign_gib:.1f} GiB were not free and not its own.',
+    'detail.foreign_memory':
+        'Of the {total_gib:.0f} GiB of the card, {foreign_gib:.1f} GiB were neither free nor its own.',
     'detail.fragmentation':
         '{unused_gib:.1f} GiB was reserved but unused, so memory was likely fragmented too: set '
         '`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True` (on an NPU, `PYTORCH_NPU_ALLOC_CONF`).',

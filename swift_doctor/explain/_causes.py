@@ -30,7 +30,7 @@ def _cause(code: str, kind: str | None, *remedies: Sentence | str, more: tuple[S
 def _exit_code(codes: str) -> tuple[str, ...]:
     """As torchrun, in its line and in its summary, and DeepSpeed's launcher report it."""
     return (rf'failed \(exitcode: (?:{codes})\) local_rank',
-            rf'Root Cause \(first observed failure\)(?s:.{{0,400}}?)exitcode *: (?:{codes}) ',
+            rf'Root Cause \(first observed failure\)[^(]{{0,400}}\(local_rank[^(]{{0,200}}?exitcode *: (?:{codes}) ',
             rf'exits with return code = (?:{codes})\b')
 
 
@@ -53,7 +53,7 @@ _OUT_OF_MEMORY = (
     r'backend out of memory',
     r'PT_DEVMEM Allocation failed',
 )
-_OOM = dict(signs=_OUT_OF_MEMORY, detail=_details.fragmentation)
+_OOM: dict[str, Any] = dict(signs=_OUT_OF_MEMORY, detail=_details.fragmentation)
 _SAME_STEP = (Sentence('meaning.same_step', when=all_of(lambda run: run.phase == 'train', unless(asks.generates))), )
 _LONG_BATCHES = (Sentence('meaning.long_batches', when=lambda run: run.arguments.group_by_length), )
 _BEYOND_VOCABULARY = mentions(r'srcIndex < srcSelectDimSize|t < n_classes|vectorized_gather_kernel|:embedding: ')
@@ -72,7 +72,8 @@ TIME_LIMIT = _cause(
 HOST_OOM = _cause(
     'host_oom', 'killed', *do.LESS_HOST_MEMORY,
     signs=(r'Detected \d+ oom.kill event', r'OOMKilled(?!"?: false)', r'Out of memory: Kill(?:ed)? process',
-           r'srun: error: [^\n]{0,80}: Out Of Memory', r'killed due to (?:the node running low on memory|memory pressure)',
+           r'srun: error: [^\n]{0,80}: Out Of Memory',
+           r'killed due to (?:the node running low on memory|memory pressure)',
            r'low on resource: memory', r'Exceeded job memory limit'),
     names_rank=False)
 PREEMPTED = _cause(
@@ -103,14 +104,15 @@ OOM_IN_ROLLOUT = _cause(
     'oom_in_rollout', 'gpu_oom', Sentence('remedy.rollout_memory', changes={'rollout_memory': None}), 'rollout_apart',
     within=r'[/\\](?:vllm|sglang)[/\\](?!lib)', **_OOM)
 NO_ROOM_FOR_CACHE = _cause(
-    'no_room_for_cache', 'gpu_oom', Sentence('remedy.room_for_cache', changes={'rollout_memory': None}), 'rollout_apart',
+    'no_room_for_cache', 'gpu_oom', Sentence('remedy.room_for_cache', changes={'rollout_memory': None}),
+    'rollout_apart',
     messages=(r'No available memory for the cache blocks', r'KV cache is needed', r'can be stored in KV cache',
               r'less than desired GPU memory utilization'))
 OOM_IN_EVALUATION = _cause(
     'oom_in_evaluation', 'gpu_oom', *do.SMALLER_EVALUATION, do.FEWER_PIXELS_IF_ANY, 'shorter_validation', do.REHEARSE,
     within=r':(?:evaluation_loop|prediction_step|evaluate|nested_concat|torch_pad_and_concatenate): ', **_OOM)
 OOM_IN_SAVING = _cause(
-    'oom_in_saving', 'gpu_oom', 'save_shards', *do.SMALLER_CHECKPOINTS[1:],
+    'oom_in_saving', 'gpu_oom', 'save_shards', do.WEIGHTS_ALONE,
     within=r':(?:_save_checkpoint|save_model|save_pretrained): ', **_OOM)
 OOM_IN_OPTIMIZER = _cause(
     'oom_in_optimizer', 'gpu_oom', *do.SHARD, do.LORA, 'more_cards',
@@ -141,9 +143,9 @@ NAN_IN_SAMPLING = _cause(
     'nan_in_sampling', 'nan', do.BFLOAT16, do.LOWER_LEARNING_RATE, 'earlier_checkpoint',
     signs=(r'probability tensor contains either', ))
 CUDA_FAULT = _cause(
-    'cuda_fault', 'exception', _NEW_TOKENS._replace(when=_BEYOND_VOCABULARY),
-    do.CHECK_ROWS._replace(when=all_of(_BEYOND_VOCABULARY, asks.can_be_checked)), 'launch_blocking',
-    do.OTHER_ATTENTION._replace(when=all_of(do.OTHER_ATTENTION.when, unless(_BEYOND_VOCABULARY))), *do.LIST_ROWS,
+    'cuda_fault', 'exception', _NEW_TOKENS.only_if(_BEYOND_VOCABULARY),
+    do.CHECK_ROWS.only_if(_BEYOND_VOCABULARY), 'launch_blocking',
+    do.OTHER_ATTENTION.only_if(unless(_BEYOND_VOCABULARY)), *do.LIST_ROWS,
     more=(Sentence('meaning.beyond_vocabulary', when=_BEYOND_VOCABULARY), ),
     signs=(r'device-side assert triggered', r'illegal (?:memory access|instruction) was encountered',
            r'unspecified launch failure', r'error: misaligned address', r'Memory access fault by GPU',
@@ -162,13 +164,14 @@ SHARED_MEMORY = _cause(
            r'unable to (?:write to file|mmap \d+ bytes from file|open shared memory object) </torch_',
            r'unable to allocate shared memory'))
 DISK_FULL = _cause(
-    'disk_full', 'exception', 'free_disk', Sentence('remedy.move_cache', when=mentions('(?i)arrow|datasets|cache|download')),
-    *do.SMALLER_CHECKPOINTS, do.RESUME._replace(when=all_of(do.RESUME.when, lambda run: run.phase)),
+    'disk_full', 'exception', 'free_disk', Sentence('remedy.move_cache',
+                                                    when=mentions('(?i)arrow|datasets|cache|download')),
+    do.FEWER_CHECKPOINTS, do.WEIGHTS_ALONE, do.RESUME.only_if(lambda run: run.phase),
     messages=(r'No space left on device', r'Disk quota exceeded', r'Not enough disk space', r'StorageFull'),
     hints=(r'PytorchStreamWriter failed writing', r'unexpected pos \d+ vs \d+'),
     figures_fit=lambda message: '/dev/shm' not in message)
 HOST_MEMORY = _cause(
-    'host_memory', 'exception', *do.LESS_HOST_MEMORY[:2], *do.SMALLER_BATCH, *do.LESS_HOST_MEMORY[2:],
+    'host_memory', 'exception', *do.SMALLER_BATCH_ON_CPU, *do.LESS_HOST_MEMORY,
     signs=(r"DefaultCPUAllocator: (?:can't allocate|not enough) memory", r'std::bad_alloc'),
     messages=(r'^(?:[\w.]*\._?\w+)?MemoryError', r'Cannot allocate memory'))
 
@@ -191,7 +194,7 @@ RECOMPUTE_MISMATCH = _cause(
     more=(Sentence('meaning.empty_weight', when=mentions(r'recomputed metadata: [^\n]{0,30}Size\(\[0\]')), ),
     messages=(r'CheckpointError: ', r'Recomputed values for the following tensors'), phase='train')
 NO_GRADIENT = _cause(
-    'no_gradient', 'exception', 'trainable', do.MEND_DDP_GRAPH[1],
+    'no_gradient', 'exception', 'trainable', do.NOT_REENTRANT,
     messages=(r'does not require grad and does not have a grad_fn', r'optimizer got an empty parameter list'))
 IMAGE_TOKENS = _cause(
     'image_tokens', 'exception', do.KEEP_ROWS_WHOLE, do.LONGER_ROWS_IF_CUT, do.FEWER_PIXELS, 'count_tags',
@@ -221,7 +224,8 @@ EMPTY_DATASET = _cause(
               r'corresponds to no data', r'(?i)dataset is empty', r'Index \d+ out of range for dataset of size 0'))
 BAD_ARGUMENTS = _cause(
     'bad_arguments', 'exception', 'mend_argument', 'flags_of_release',
-    signs=(r'error: (?:unrecognized arguments|argument -[\w/-]+|the following arguments are required|ambiguous option):', ),
+    signs=(r'error: (?:unrecognized arguments|argument -[\w/-]+|ambiguous option):',
+           r'error: the following arguments are required'),
     messages=(r'remaining_argv: ', r'(?:arguments|keys) are not used by the HfArgumentParser',
               r'Please correct the following DeepSpeed config values', r'Check batch related parameters'),
     precedes_training=True)
@@ -240,7 +244,7 @@ VERSION_MISMATCH = _cause(
     'version_mismatch', 'exception', 'matching_versions', 'matching_builds',
     messages=(r'ImportError: ', r'No module named ', r'undefined symbol', r'Failed to import \w',
               r'unexpected keyword argument', r"module '[\w.]+' has no attribute", r'cannot open shared object file',
-              r'takes (?:from \d+ to )?\d+ positional arguments? but', 
+              r'takes (?:from \d+ to )?\d+ positional arguments? but',
               r'operator torchvision::nms does not exist', r'is required for a normal functioning'),
     certainty=Certainty.LIKELY)
 NO_DEVICE = _cause(
@@ -254,14 +258,16 @@ PORT_IN_USE = _cause(
     names_rank=False, phase='setup')
 NOT_FOUND = _cause(
     'not_found', 'exception', 'check_path', 'hub_access',
-    messages=(r'Repo id must', r'RepositoryNotFoundError', r'GatedRepoError', r'is not a local folder', r'NotExistError',
+    messages=(r'Repo id must', r'RepositoryNotFoundError', r'GatedRepoError', r'is not a local folder',
+              r'NotExistError',
               r'does not appear to have a file named', r"couldn't connect to", r'Error no file named', r'gated repo',
               r'LocalEntryNotFoundError', r'DatasetNotFoundError', r'Undefined dataset', r"Couldn't reach ",
               r"host='[\w.-]*(?:huggingface|hf-mirror|modelscope)"))
 UNKNOWN_MODEL = _cause(
     'unknown_model', 'exception', Sentence('remedy.name_model', changes={'model_type': None}), 'newer_release',
     messages=(r'(?i)(?:pass|specify|set) (?:the )?`?(?:--)?(?:model_type|template)', r'Multiple possible types found',
-              r'Template \S+ does not exist', r"model_type: \S+ not in", r'Unrecognized (?:configuration class|model in)',
+              r'Template \S+ does not exist', r"model_type: \S+ not in",
+              r'Unrecognized (?:configuration class|model in)',
               r'does not recognize this architecture', r'trust_remote_code=True` to allow',
               r'Target modules [^\n]{0,200}not found in the base model'),
     phase='setup')
@@ -271,13 +277,15 @@ BAD_WEIGHTS = _cause(
               r'size mismatch for \w', r'Error\(s\) in loading state_dict'))
 BAD_DATASET = _cause(
     'bad_dataset', 'exception', 'mend_dataset', do.NOT_STRICT, do.CHECK_ROWS,
-    messages=(r'JSONDecodeError', r'Arrow(?:Invalid|TypeError|NotImplemented)', r'DatasetGeneration\w*Error', r'CastError',
+    messages=(r'JSONDecodeError', r'Arrow(?:Invalid|TypeError|NotImplemented)', r'DatasetGeneration\w*Error',
+              r'CastError',
               r"Couldn't cast array", r"features can't be aligned", r'UnicodeDecodeError', r'KeyError'),
     within=_PREPARING_DATA)
 MIXED_DTYPES = _cause(
     'mixed_dtypes', 'exception', 'one_dtype', do.BFLOAT16,
     messages=(r'expected scalar type \w+ but found', r'(?:to|must) have the same dtype', r'Attempting to unscale FP16',
-              r'only supports? fp16 and bf16', r'Found dtype \w+ but expected', r"not implemented for '(?:Half|BFloat16)'",
+              r'only supports? fp16 and bf16', r'Found dtype \w+ but expected',
+              r"not implemented for '(?:Half|BFloat16)'",
               r'Input type \([^\n]{0,40} should be the same', r'dtypes match, got'))
 MIXED_DEVICES = _cause(
     'mixed_devices', 'exception', 'one_process_each',
@@ -286,7 +294,8 @@ MIXED_DEVICES = _cause(
               r'indices should be either on cpu or on the same device'))
 REFUSED_SETTINGS = _cause(
     'refused_settings', 'exception', 'mend_argument',
-    messages=(r'^(?:ValueError|AssertionError): .', ), frames=r'[/\\](?:arguments?|hparams)[/\\]|training_args\.py|_config\.py',
+    messages=(r'^(?:ValueError|AssertionError): .', ),
+    frames=r'[/\\](?:arguments?|hparams)[/\\]|training_args\.py|_config\.py',
     precedes_training=True)
 REPORTER_FAILED = _cause(
     'reporter_failed', 'exception', Sentence('remedy.no_reporter', changes={'no_reporter': None}), 'log_in',
@@ -294,7 +303,8 @@ REPORTER_FAILED = _cause(
 OPEN_FILES = _cause(
     'open_files', 'exception', 'more_files', *do.NO_WORKERS_FOR_MEMORY,
     messages=(r'Too many open files', r'received 0 items of ancdata'))
-NO_PERMISSION = _cause('no_permission', 'exception', 'writable', messages=(r'^PermissionError', r'Read-only file system'))
+NO_PERMISSION = _cause('no_permission', 'exception', 'writable',
+                       messages=(r'^PermissionError', r'Read-only file system'))
 MISSING_FILE = _cause('missing_file', 'exception', 'check_path', messages=(r'^FileNotFoundError', ))
 
 # ---- A rank failed, and says less about why.
@@ -315,13 +325,15 @@ DATALOADER = _cause(
     'dataloader', 'dataloader', *do.NO_WORKERS_FOR_ERROR,
     Sentence('remedy.oom_killer', when=mentions('signal: Killed')),
     Sentence('remedy.other_decoder', when=unless(mentions('signal: Killed'))),
-    signs=(r'DataLoader worker \(pid[^\n]{0,80}?(?:killed by signal(?!: (?:Terminated|Hangup|Int))|exited unexpectedly)', ))
+    signs=(r'DataLoader worker \(pid[^\n]{0,80}?killed by signal(?!: (?:Terminated|Hangup|Int))',
+           r'DataLoader worker \(pid[^\n]{0,80}?exited unexpectedly'))
 KILLED = _cause(
     'killed', 'killed', 'oom_killer', *do.LESS_HOST_MEMORY,
     signs=(*_ended_by('SIGKILL', 9, 'Killed'), r'subprocesses has abruptly died during map'))
 SILENT_END = _cause('silent_end', None, 'console_log', certainty=Certainty.UNKNOWN)
 SIGNAL = _cause(
-    'signal', 'signal', Sentence('remedy.detach', when=unless(mentions('KeyboardInterrupt|CANCELLED|SIGINT|signal: 2'))),
+    'signal', 'signal', Sentence('remedy.detach',
+                                 when=unless(mentions('KeyboardInterrupt|CANCELLED|SIGINT|signal: 2'))),
     do.RESUME, 'who_signalled',
     signs=(r'Received (?:\d+|Signals\.\w+) death signal', r'SignalException: ', r'KeyboardInterrupt\b',
            r'CANCELLED AT [\dT:-]+ \*\*\*', r'is killed by signal: (?:Terminated|Hangup|Int)',
@@ -359,7 +371,8 @@ NCCL_ERROR = _cause(
     'nccl_error', 'exception', Sentence('remedy.larger_shm', when=mentions('/dev/shm')), 'nccl_debug',
     Sentence('remedy.nccl_transport', when=unless(mentions('/dev/shm'))),
     more=(Sentence('meaning.nccl_shm', when=mentions('/dev/shm')), ),
-    signs=(r'NCCL error(?: in)?: ', r'nccl(?:System|Internal|UnhandledCuda)Error: ', r'ncclInvalid(?:Usage|Argument): '),
+    signs=(r'NCCL error(?: in)?: ', r'nccl(?:System|Internal|UnhandledCuda)Error: ',
+           r'ncclInvalid(?:Usage|Argument): '),
     messages=(r'HCCL (?:function )?error', ))
 CUT_TRACEBACK = _cause('cut_traceback', 'exception', 'end_of_log', certainty=Certainty.UNKNOWN)
 EXITED = _cause(
@@ -376,7 +389,8 @@ RAISED = _cause(
 
 # ---- The run goes on, but learns nothing or far too slowly.
 
-_VANISHED = dict(certainty=Certainty.LIKELY, ends_run=False, spreads=True, note_otherwise=_details.earlier_zero_loss)
+_VANISHED: dict[str, Any] = dict(
+    certainty=Certainty.LIKELY, ends_run=False, spreads=True, note_otherwise=_details.earlier_zero_loss)
 NAN = _cause(
     'nan', 'nan', do.BFLOAT16, do.KEEP_ROWS_WHOLE, *do.LIST_ROWS, do.LOWER_LEARNING_RATE, 'earlier_checkpoint',
     ends_run=False, spreads=True, note_otherwise=_details.earlier_nan)

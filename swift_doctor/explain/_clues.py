@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..runs._facts import LogFacts, LoggedError, RunFacts
 from ._findings import Certainty, Figure, Finding
-from ._situation import Condition, Situation, always
+from ._situation import Condition, Situation, all_of, always
 
 Changes = Mapping[str, object]  # by their names in `_settings`, each with its value, or None
 
@@ -19,6 +19,9 @@ class Sentence(NamedTuple):
     figures: Callable[[Situation], Mapping[str, Figure]] = lambda situation: {}
     changes: Changes | Callable[[Situation], Changes] = {}  # They follow it, as the run's tool spells them.
     warning: str | None = None  # the code of a sentence that follows them
+
+    def only_if(self, condition: Condition) -> Sentence:
+        return self._replace(when=all_of(self.when, condition))
 
 
 @dataclass(frozen=True, eq=False)

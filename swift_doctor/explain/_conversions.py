@@ -15,7 +15,8 @@ from ._table import CAUSES, headline, that_apply
 from ._wording import paragraph, word
 
 # A `Kind` has no conditions, so it says what it would about this run.
-_UNPATCHED_IN_TRAINING = Situation(phase='train', paths=('RUN', ), arguments=Arguments(tool=Tool.SWIFT, is_complete=True))
+_UNPATCHED_IN_TRAINING = Situation(
+    phase='train', paths=('RUN', ), arguments=Arguments(tool=Tool.SWIFT, is_complete=True))
 
 
 def _worded(cause: Cause) -> Kind:

@@ -146,7 +146,8 @@ def _notes(run: RunFacts, clues: Sequence[Clue], blamed: Clue | None) -> Iterato
             note = cause.note_otherwise and cause.note_otherwise(run, [clue for clue in clues if clue.cause is cause])
         if note:
             yield note
-    if not run.ranks and not clues and all(log.step is None and not log.finished and not log.health.lines for log in run.logs):
+    if not run.ranks and not clues and all(log.step is None and not log.finished and not log.health.lines
+                                           for log in run.logs):
         yield shown('note.no_training')
 
 

@@ -112,7 +112,8 @@ def _of_silence(run: RunFacts, state: str, timeline: Timeline, is_explained: boo
     cut = [rank.number for rank in run.ranks if rank.attempt.is_cut and not rank.attempt.ended]
     if cut:
         yield Symptom('records_cut', likely('health.records_cut', rank=cut[0]))
-    elif state == 'unfinished' and not is_explained and any(log.step is not None or log.health.lines for log in run.logs):
+    elif state == 'unfinished' and not is_explained and any(log.step is not None or log.health.lines
+                                                            for log in run.logs):
         yield Symptom('log_stops', shown('health.log_stops'))
     if state == 'running' and not cut and all(attempt.place.phase == 'train' for attempt in attempts):
         silence, least = min(attempt.silent_seconds for attempt in attempts), _LEAST_SILENCE_OF_RANK

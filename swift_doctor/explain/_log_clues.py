@@ -18,10 +18,11 @@ _PHASE_FUNCTIONS = {
     'save': (PAUSE_FUNCTIONS['save'], 'save_model', 'save_pretrained', 'save_checkpoint'),
     'train': (STAGE_FUNCTIONS['sync'], STAGE_FUNCTIONS['backward'], 'train_step', 'backward', '_engine_run_backward',
               'recompute_fn', '_take_model_step', r'_?(?:multi_tensor_|single_tensor_|fused_)?adamw?'),
-    'setup': (r'\w*parse_\w*args\w*', '__post_init__', 'from_pretrained', r'\w*(?:load|get|prepare)_(?:model|dataset)\w*',
-              'init_process_group', '_rendezvous', '_prepare_deepspeed', 'deepspeed_init', '_configure_optimizer',
-              'create_optimizer', 'get_train_dataloader', '_move_model_to_device', '_prepare_for_training',
-              '_load_pretrained_model', 'main_process_first'),
+    'setup':
+    (r'\w*parse_\w*args\w*', '__post_init__', 'from_pretrained', r'\w*(?:load|get|prepare)_(?:model|dataset)\w*',
+     'init_process_group', '_rendezvous', '_prepare_deepspeed', 'deepspeed_init', '_configure_optimizer',
+     'create_optimizer', 'get_train_dataloader', '_move_model_to_device', '_prepare_for_training',
+     '_load_pretrained_model', 'main_process_first'),
 }
 # Before any step, a whole traceback of a program's start, which is only importing or building things.
 _STARTING = re.compile(r':(?:<module>|__init__): ')

@@ -72,7 +72,8 @@ def _draw_step_time(axis: Axes, diagnosis: Diagnosis) -> None:
         labels, colours = [say(f'cost.{name}') for name in causes], [_COLOURS[name] for name in causes]
         # A fit may give a step more than it took, and a cause cannot explain more than there is.
         fitting = np.minimum(1, total / np.sum(list(causes.values()), axis=0).clip(_LEAST_SECONDS))
-        axis.stackplot(steps, *(seconds * fitting for seconds in causes.values()), labels=labels, colors=colours, linewidth=0)
+        axis.stackplot(
+            steps, *(seconds * fitting for seconds in causes.values()), labels=labels, colors=colours, linewidth=0)
     axis.plot(steps, total, color='black', linewidth=0.9, label=say('plot.step_time'))
     axis.set_ylabel(say('plot.seconds'))
 
@@ -90,7 +91,8 @@ def _title(speed: SpeedVerdict) -> str:
 def _mark_fatal_batch(axis: Axes, failure: Failure | None) -> None:
     """Its step was never finished, so the timeline does not have it."""
     if failure is not None and failure.step and failure.longest:
-        axis.plot(failure.step, failure.longest, 'X', color=_FAILURE_COLOUR, markersize=10, label=say('plot.fatal_batch'))
+        axis.plot(
+            failure.step, failure.longest, 'X', color=_FAILURE_COLOUR, markersize=10, label=say('plot.fatal_batch'))
 
 
 def _mark_events(axis: Axes, diagnosis: Diagnosis, labelled: bool) -> None:

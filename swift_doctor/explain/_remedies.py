@@ -33,8 +33,7 @@ def _shorter_length(run: Situation) -> int | None:
 
 
 def _has_unknown_lengths(run: Situation) -> bool:
-    is_known = run.longest or run.fatal_longest or (run.arguments.packing
-                                                                and run.arguments.max_length)
+    is_known = run.longest or run.fatal_longest or (run.arguments.packing and run.arguments.max_length)
     return not is_known and (run.arguments.max_length or math.inf) > _SHORT_ROW
 
 
@@ -51,6 +50,11 @@ def _can_shard(run: Situation) -> bool:
     return not (is_split_otherwise or arguments.quant_bits)
 
 
+def _can_quantise(run: Situation) -> bool:
+    is_whole = _can_shard(run) and asks.zero_stage(run) != 3
+    return is_whole and run.arguments.tuner_type != 'full' and asks.may_be_on_cuda(run)
+
+
 def _can_change_attention(run: Situation) -> bool:
     is_possible = asks.may_be_on_cuda(run) and run.arguments.torch_dtype != 'float32'
     return is_possible and not asks.uses_flash_attention(run) and run.arguments.tool != Tool.MEGATRON
@@ -58,14 +62,13 @@ def _can_change_attention(run: Situation) -> bool:
 
 SMALLER_BATCH = (
     Sentence(
-        'remedy.one_row',
-        when=lambda run: (run.arguments.per_device_train_batch_size or 0) > 1,
-        changes=_whole_batch),
+        'remedy.one_row', when=lambda run: (run.arguments.per_device_train_batch_size or 0) > 1, changes=_whole_batch),
     Sentence(
         'remedy.fewer_rows',
         when=lambda run: run.arguments.per_device_train_batch_size is None,
         changes={'batch_size': None}),
 )
+SMALLER_BATCH_ON_CPU = tuple(each.only_if(unless(asks.may_be_on_cuda)) for each in SMALLER_BATCH)
 SHORTER_ROWS = (
     Sentence('remedy.shorter_completions', when=asks.generates, changes={'completion_length': None}),
     Sentence(
@@ -79,15 +82,14 @@ FEWER_PIXELS = Sentence(
     'remedy.fewer_pixels',
     when=lambda run: (run.arguments.max_pixels or math.inf) >= 2 * _FEWEST_PIXELS,
     changes=lambda run: {'max_pixels': run.arguments.max_pixels and run.arguments.max_pixels // 2})
-FEWER_PIXELS_IF_ANY = FEWER_PIXELS._replace(when=all_of(asks.has_images, FEWER_PIXELS.when))
+FEWER_PIXELS_IF_ANY = FEWER_PIXELS.only_if(asks.has_images)
 CHECKPOINTING = Sentence(
     'remedy.checkpointing',
     when=lambda run: run.arguments.gradient_checkpointing is False,
     changes={'checkpointing': None})
 LIGER = Sentence(
     'remedy.liger',
-    when=all_of(asks.liger_computes_the_loss, asks.may_be_on_cuda,
-                lambda run: not run.arguments.use_liger_kernel),
+    when=all_of(asks.liger_computes_the_loss, asks.may_be_on_cuda, lambda run: not run.arguments.use_liger_kernel),
     changes={'liger': None})
 FLASH_ATTENTION = Sentence('remedy.flash_attention', when=_can_change_attention, changes={'flash_attention': None})
 SHARD = (
@@ -102,24 +104,18 @@ SHARD = (
         changes={'zero3_offload': None}),
 )
 LORA = Sentence('remedy.lora', when=lambda run: run.arguments.tuner_type == 'full', changes={'lora': None})
-QUANTISE = Sentence(
-    'remedy.quantise',
-    when=lambda run: run.arguments.tuner_type != 'full' and asks.zero_stage(run) != 3 and _can_shard(
-        run) and asks.may_be_on_cuda(run),
-    changes=dict.fromkeys(['quantiser', 'four_bits']))
+QUANTISE = Sentence('remedy.quantise', when=_can_quantise, changes=dict.fromkeys(['quantiser', 'four_bits']))
 SMALLER_EVALUATION = (
     Sentence(
         'remedy.one_validation_row',
         when=lambda run: run.arguments.per_device_eval_batch_size != 1,
         changes={'eval_batch_size': 1}),
     Sentence(
-        'remedy.no_generation',
-        when=lambda run: run.arguments.predict_with_generate,
-        changes={'no_generation': None}),
+        'remedy.no_generation', when=lambda run: run.arguments.predict_with_generate, changes={'no_generation': None}),
     Sentence(
         'remedy.logits_to_host',
-        when=all_of(asks.mentions('nested_concat|pad_and_concatenate'),
-                    lambda run: not run.arguments.eval_accumulation_steps),
+        when=all_of(
+            asks.mentions('nested_concat|pad_and_concatenate'), lambda run: not run.arguments.eval_accumulation_steps),
         changes={'eval_accumulation': None}),
 )
 REHEARSE = Sentence('remedy.rehearse', when=asks.can_be_checked)
@@ -186,7 +182,7 @@ LESS_HOST_MEMORY = (
         'remedy.fewer_processes',
         when=lambda run: run.phase in (None, 'setup') and (run.arguments.dataset_num_proc or 1) > 1,
         changes={'processes': 1}),
-    *(each._replace(when=all_of(each.when, asks.may_be_a_row)) for each in NO_WORKERS_FOR_MEMORY),
+    *(each.only_if(asks.may_be_a_row) for each in NO_WORKERS_FOR_MEMORY),
     Sentence('remedy.more_host_memory'),
 )
 
@@ -204,30 +200,23 @@ RESUME = Sentence(
     'remedy.resume',
     when=_may_have_checkpoint,
     changes=lambda run: {'resume': run.checkpoint and to_paste([run.checkpoint])})
-SMALLER_CHECKPOINTS = (
-    Sentence(
-        'remedy.fewer_checkpoints',
-        when=lambda run: _saves(run) and
-        (run.arguments.save_total_limit or math.inf) > _KEPT_CHECKPOINTS,
-        changes={'save_total_limit': _KEPT_CHECKPOINTS}),
-    Sentence(
-        'remedy.weights_alone',
-        when=lambda run: _saves(run) and not run.arguments.save_only_model and
-        not run.arguments.fsdp,
-        changes={'save_only_model': None}),
-)
+FEWER_CHECKPOINTS = Sentence(
+    'remedy.fewer_checkpoints',
+    when=lambda run: _saves(run) and (run.arguments.save_total_limit or math.inf) > _KEPT_CHECKPOINTS,
+    changes={'save_total_limit': _KEPT_CHECKPOINTS})
+WEIGHTS_ALONE = Sentence(
+    'remedy.weights_alone',
+    when=lambda run: _saves(run) and not run.arguments.save_only_model and not run.arguments.fsdp,
+    changes={'save_only_model': None})
 RESUME_WEIGHTS = Sentence(
-    'remedy.resume_weights',
-    when=lambda run: not run.arguments.resume_only_model,
-    changes={'weights_only': None})
+    'remedy.resume_weights', when=lambda run: not run.arguments.resume_only_model, changes={'weights_only': None})
 
 BFLOAT16 = Sentence(
     'remedy.bfloat16', when=asks.may_use_float16, changes=dict.fromkeys(['bfloat16', 'bf16', 'no_fp16']))
 LOWER_LEARNING_RATE = Sentence(
     'remedy.lower_learning_rate',
     when=lambda run: (run.arguments.learning_rate or math.inf) > _LOW_LEARNING_RATE,
-    changes=lambda run:
-    {'learning_rate': run.arguments.learning_rate and f'{run.arguments.learning_rate / 10:.2g}'})
+    changes=lambda run: {'learning_rate': run.arguments.learning_rate and f'{run.arguments.learning_rate / 10:.2g}'})
 
 
 def _may_cut_rows(run: Situation) -> bool:
@@ -236,9 +225,8 @@ def _may_cut_rows(run: Situation) -> bool:
 
 KEEP_ROWS_WHOLE = Sentence('remedy.keep_rows_whole', when=_may_cut_rows, changes={'drop_long_rows': None})
 LONGER_ROWS = Sentence('remedy.longer_rows', changes={'max_length': None})
-LONGER_ROWS_IF_CUT = LONGER_ROWS._replace(when=_may_cut_rows)
-NOT_STRICT = Sentence(
-    'remedy.not_strict', when=lambda run: run.arguments.strict, changes={'not_strict': None})
+LONGER_ROWS_IF_CUT = LONGER_ROWS.only_if(_may_cut_rows)
+NOT_STRICT = Sentence('remedy.not_strict', when=lambda run: run.arguments.strict, changes={'not_strict': None})
 
 
 def _timeout_seconds(run: Situation) -> float | None:
@@ -277,33 +265,36 @@ LONGER_TIMEOUT = (
 
 _MARKED_TWICE = asks.mentions('ready only once|marked as ready twice')
 _HAS_UNUSED_PARAMETERS = unless(_MARKED_TWICE)
+NOT_REENTRANT = Sentence(
+    'remedy.not_reentrant',
+    when=lambda run: run.arguments.use_reentrant is not False and run.arguments.gradient_checkpointing is not False,
+    changes={'not_reentrant': None})
 MEND_DDP_GRAPH = (
     Sentence(
         'remedy.unused_parameters',
         when=all_of(_HAS_UNUSED_PARAMETERS, lambda run: not run.arguments.ddp_find_unused_parameters),
         changes={'unused_parameters': None}),
-    Sentence(
-        'remedy.not_reentrant',
-        when=lambda run: run.arguments.use_reentrant is not False and run.arguments.
-        gradient_checkpointing is not False,
-        changes={'not_reentrant': None}),
+    NOT_REENTRANT,
     Sentence(
         'remedy.deepspeed_for_ddp',
         when=lambda run: not run.arguments.deepspeed and run.arguments.device_map != 'auto',
         changes={'zero2': None}),
 )
+
+
+def _may_use_zero3(run: Situation) -> bool:
+    stage = asks.zero_stage(run)
+    return stage == 3 or (stage is None and not run.arguments.has_all_flags and not run.arguments.fsdp)
+
+
+def _can_leave_flash_attention(run: Situation) -> bool:
+    """Packed rows need it."""
+    is_used = asks.uses_flash_attention(run) or bool(re.search('flash_?attn', run.words))
+    return is_used and not (run.arguments.packing or run.arguments.padding_free)
+
+
 MEND_RECOMPUTE = (
-    Sentence(
-        'remedy.reentrant', when=lambda run: not run.arguments.use_reentrant, changes={'reentrant': None}),
-    Sentence(
-        'remedy.zero2',
-        when=lambda run: not run.arguments.fsdp and
-        (asks.zero_stage(run) == 3 or
-         (not run.arguments.has_all_flags and asks.zero_stage(run) is None)),
-        changes={'zero2': None}),
+    Sentence('remedy.reentrant', when=lambda run: not run.arguments.use_reentrant, changes={'reentrant': None}),
+    Sentence('remedy.zero2', when=_may_use_zero3, changes={'zero2': None}),
 )
-OTHER_ATTENTION = Sentence(
-    'remedy.other_attention',
-    when=lambda run: (asks.uses_flash_attention(run) or asks.mentions('flash_?attn')
-                            (run)) and not (run.arguments.packing or run.arguments.padding_free),
-    changes={'sdpa': None})
+OTHER_ATTENTION = Sentence('remedy.other_attention', when=_can_leave_flash_attention, changes={'sdpa': None})

@@ -62,7 +62,7 @@ CHANGES = {
     'new_tokens': _Names('new_special_tokens', 'resize_vocab true'),
     'no_reporter': _of_the_trainer('report_to none'),
     'model_type': _Names('model_type', megatron='model_type'),
-    'no_grouping': _of_the_trainer('group_by_length false'),
+    'no_grouping': _Names('group_by_length false'),
     'shuffle': _Names('train_dataloader_shuffle true', 'disable_shuffling false'),
 }  # yapf: disable
 _COLUMNS = {

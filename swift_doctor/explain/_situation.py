@@ -150,4 +150,5 @@ def is_shuffled(arguments: Arguments) -> bool | None:
     """A stream is shuffled only within a small buffer, and its loader does not shuffle."""
     if arguments.streaming or (arguments.dataset_shuffle is False and arguments.train_dataloader_shuffle is False):
         return False
-    return True if arguments.has_all_flags and (arguments.dataset_shuffle or arguments.train_dataloader_shuffle) else None
+    return True if arguments.has_all_flags and (arguments.dataset_shuffle
+                                                or arguments.train_dataloader_shuffle) else None

@@ -138,7 +138,8 @@ def _as_likely(verdict: SpeedVerdict, timeline: Timeline, hints: Hints, situatio
         reason = likely('join.two_sentences', first=reason, second=shown('reason.order_is_open'))
     check = _check(guess, hints, situation)
     # It has no figures.
-    return replace(verdict, pattern_cause=guess.cause, reason=reason, check=check, changes={}, is_shuffled=hints.shuffled)
+    return replace(
+        verdict, pattern_cause=guess.cause, reason=reason, check=check, changes={}, is_shuffled=hints.shuffled)
 
 
 def _check(guess: _Guess, hints: Hints, situation: Situation) -> Finding:

@@ -10,9 +10,11 @@ from ._clues import Clue
 from ._findings import Finding, quote, shown
 
 # Under ZeRO-3 a rank waits for weights inside a native call, whose last Python frame is DeepSpeed's wrapper.
-_IN_COLLECTIVE = re.compile(r'torch/distributed/|deepspeed/(?:comm/|utils/nvtx\.py|runtime/zero/)|parallel/distributed\.py')
+_IN_COLLECTIVE = re.compile(
+    r'torch/distributed/|deepspeed/(?:comm/|utils/nvtx\.py|runtime/zero/)|parallel/distributed\.py')
 # A GPU rank queues its collectives and goes on. It waits where it next reads the device: at the loss, after backward.
-_AT_THE_DEVICE = re.compile(r'diagnostics/_loss_watch\.py|diagnostics/incidents\.py:_check|torch/cuda/\w+\.py:synchronize')
+_AT_THE_DEVICE = re.compile(
+    r'diagnostics/_loss_watch\.py|diagnostics/incidents\.py:_check|torch/cuda/\w+\.py:synchronize')
 _IN_BACKWARD = re.compile(r':_engine_run_backward$|autograd/__init__\.py:backward$')
 _PLACES_TO_WAIT = (_IN_COLLECTIVE, _AT_THE_DEVICE, _IN_BACKWARD)
 _MODEL_STAGES = ('forward', 'backward')

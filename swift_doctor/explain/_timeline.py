@@ -105,7 +105,7 @@ def _is_off_cudnn(rank: RecordedSteps, steps: np.ndarray) -> np.ndarray:
 
 
 def from_log(log: LoggedSteps) -> Timeline:
-    """From the patch's keys if there are enough, else from the finer of the two clocks: the bar and the metric lines."""
+    """From the patch's keys if there are enough, else from the finer clock: the bar's or that of the metric lines."""
     by_keys = _from_step_keys(log) if LogKey.TIME in log.metrics.columns else None
     if by_keys is not None and len(by_keys.steps) >= _LEAST_ENTRIES:
         return by_keys
@@ -164,7 +164,8 @@ def _enough_stretches(elapsed: np.ndarray, attempts: np.ndarray, tick: float) ->
         if len(starts) >= _WANTED_STRETCHES:
             break
     # Where even single ticks give no trend, a mean is all that is wanted, and that must not be mostly rounding.
-    return (starts, ends) if len(starts) >= _LEAST_ENTRIES else _stretches(elapsed, attempts, _TICKS_PER_STRETCH[0] * tick)
+    return (starts,
+            ends) if len(starts) >= _LEAST_ENTRIES else _stretches(elapsed, attempts, _TICKS_PER_STRETCH[0] * tick)
 
 
 def _stretches(elapsed: np.ndarray, attempts: np.ndarray, least_seconds: float) -> tuple[np.ndarray, np.ndarray]:

@@ -43,7 +43,8 @@ def attribute(timeline: Timeline, no_cudnn: bool = False) -> Parts:
         straggle, most_straggle_price = parts.lag.max(0), _most_straggle_price(compute, timeline.own_seconds)
     work, price = _fit_slowest_rank(timeline.work, straggle, compute, most_straggle_price)
     rival = _rival_of_new_shapes(work)
-    is_doubtful = (no_cudnn or rival is not None) and not _proves_new_shapes(work, compute - price['straggle'] * straggle)
+    is_doubtful = (no_cudnn
+                   or rival is not None) and not _proves_new_shapes(work, compute - price['straggle'] * straggle)
     if is_doubtful:
         without_shapes = timeline.work * [name != 'new_shapes' for name in FEATURES]
         work, price = _fit_slowest_rank(without_shapes, straggle, compute, most_straggle_price)

@@ -64,7 +64,8 @@ _DEVICES = (
     ('cpu', r"'device_map': 'cpu'|device: cpu\b"),
 )
 _TORCH_VERSION = re.compile(r'''[Tt]orch(?:==| version:? |\.__version__: |: )['"]?(\d)\.(\d{1,2})\.(\d{1,2})''')
-_MULTIMODAL = re.compile(r'is_multimodal=True|pixel_values|[Ii]mage_?[Pp]rocessor|MAX_PIXELS|_vl[/\\]|llava|[/\\]vision')
+_MULTIMODAL = re.compile(
+    r'is_multimodal=True|pixel_values|[Ii]mage_?[Pp]rocessor|MAX_PIXELS|_vl[/\\]|llava|[/\\]vision')
 _ROLLOUTS = re.compile(r'(grpo|ppo|gkd|rloo)_trainer\.py')
 _RANKS = re.compile(r'(?:\bworld[_ ]size: |nproc_per_node[ =]|NPROC_PER_NODE=)(\d{1,6})')
 _REENTRANT = re.compile(r'''use_reentrant(?:_gc)?['"]?: ([Tt]rue|[Ff]alse)''')
@@ -111,7 +112,10 @@ def saved_arguments(saved: SavedArguments) -> tuple[Arguments, DamagedArguments 
     values, mistyped = _typed(texts.items())
     is_ms_swift_3 = 'tuner_type' not in texts and 'train_type' in texts
     arguments = Arguments(
-        **{**_SWIFT_DEFAULTS, **values} if texts else {},
+        **{
+            **_SWIFT_DEFAULTS,
+            **values
+        } if texts else {},
         tool=None if not texts else Tool.SWIFT_3 if is_ms_swift_3 else Tool.SWIFT,
         is_complete=bool(texts),
         has_all_flags=bool(texts),
@@ -138,7 +142,10 @@ def logged_arguments(text: str) -> Arguments:
     ]
     version = _TORCH_VERSION.search(text)
     return Arguments(
-        **{**(_SWIFT_DEFAULTS if has_command else {}), **_typed(pairs)[0]},
+        **{
+            **(_SWIFT_DEFAULTS if has_command else {}),
+            **_typed(pairs)[0]
+        },
         tool=tool,
         is_complete=is_complete,
         has_all_flags=is_complete or has_command,
@@ -157,9 +164,8 @@ def merged(sources: Sequence[Arguments]) -> Arguments:
 
 
 def _last_dump(text: str) -> str:
-    starts = [match.end() for match in _SWIFT_DUMP.finditer(text)][-1:] or [
-        match.end() for match in [_DUMP.search(text)] if match
-    ]
+    starts = [match.end()
+              for match in _SWIFT_DUMP.finditer(text)][-1:] or [match.end() for match in [_DUMP.search(text)] if match]
     return _DUMP_END.split(text[starts[0]:starts[0] + _LONGEST_DUMP], maxsplit=1)[0] if starts else ''
 
 

@@ -27,7 +27,9 @@ def subject(path: Path) -> str:
     return say('reading.stdin_as_subject') if path == STDIN else str(path)
 
 
-def read_blocks(path: Path, on_read: Callable[[int], object] = lambda size: None, again: bool = False) -> Iterator[bytes]:
+def read_blocks(path: Path,
+                on_read: Callable[[int], object] = lambda size: None,
+                again: bool = False) -> Iterator[bytes]:
     """With `again`, what is taken from standard input is kept for the next reader."""
     blocks = _stored_blocks(path, on_read, again)
     head = next(blocks, b'')

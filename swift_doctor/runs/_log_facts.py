@@ -18,11 +18,11 @@ _LONGEST_STACKS = 200_000  # In characters. Without a limit, all that follows a 
 _COLLECTIVE = re.compile(r'SeqNum=(\d{1,20}), OpType=(\w+), NumelIn=(\d{1,20})')
 _SOUND_LOSS = re.compile(r'''['"]loss['"]: ['"]?(?!0\.0['",}]|0['",}])\d''')  # A number, and not zero.
 _FILTERED = re.compile(r'Dataset filtered, origin length: (\d{1,12}), filtered dataset length: (\d{1,12})')
-_ROW_ERROR = re.compile(r'Error: [^\n]{0,200}(?=\s[^\n]{0,120}\s?[^\n]{0,120}There are errors in the )')
+_ROW_ERROR = re.compile(r'\b[\w.]{0,60}Error: [^\n]{0,200}')
+_ROW_ERROR_REACH = 1000  # before the warning that points up at it
 _NO_LABELS = re.compile(r'(?:LABELS_IDS\] |label_ids:\n)\[-100[-01, ]*\]')
 _LENGTHS = re.compile(r'(?:Dataset Token Length: |"train_dataset": ")(\d{1,9})\.\d+[^\n]{0,60}max=(\d{1,9})')
 _CHECKPOINT = re.compile(r'last_model_checkpoint: (\S{1,400}checkpoint-\d+)')
-_LONGEST_NAME = 60  # of an error
 _WORDS_OF_ENDING = 1 << 18  # At its end, where a shell names the command, and a user may have pasted it.
 
 
@@ -64,13 +64,14 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
 
 def _rows(log: Log, words: str) -> LoggedRows:
     filtered = [(int(before), int(after)) for before, after in dict.fromkeys(_FILTERED.findall(log.opening))]
-    error, labels, lengths = _ROW_ERROR.search(words), _NO_LABELS.search(log.opening), _LENGTHS.search(words)
-    name = re.split(r'[^\w.]', words[max(0, error.start() - _LONGEST_NAME):error.start()])[-1] if error else ''
+    labels, lengths = _NO_LABELS.search(log.opening), _LENGTHS.search(words)
+    before, warning, _ = words.partition('There are errors in the ')
+    errors = _ROW_ERROR.findall(before[-_ROW_ERROR_REACH:]) if warning else []
     return LoggedRows(
         replaced=log.replaced_rows,
         dropped=max(log.dropped_rows, sum(max(0, before - after) for before, after in filtered)),
         before_dropping=filtered[0][0] if len(filtered) == 1 else None,
-        error=readable(name + error[0]) if error else '',
+        error=readable(errors[-1]) if errors else '',
         first_has_no_labels=labels is not None and set(re.findall(r'-?\d+', labels[0])) == {'-100'},
         mean_length=float(lengths[1]) if lengths else None,
         longest=int(lengths[2]) if lengths else None)

@@ -24,7 +24,7 @@ def _as_read(text: str) -> str:
 
 
 # Of so many marks of one kind, the first and the last count. Every rank repeats an error, and the first ones say all.
-_MOST_FRAMES, _MOST_NAMES, _MOST_SIGNS = 20_000, 200, 32
+_MOST_FRAMES, _MOST_NAMES, _MOST_SIGNS = 10_000, 64, 32
 _KEPT_FRAMES = 200  # They reach from the error out to the training loop.
 _FRAMES_WITH_CODE = 40  # The innermost say what was being computed.
 # A log may have lost its line breaks, so each look around a mark has a limit, in characters.
@@ -61,9 +61,10 @@ _BEFORE_MERE_MENTION = ('Warning: ', '[INFO:swift', '[WARNING:swift]', BEFORE_QU
 _LOGGED_REMARK = re.compile(r'(?i)warn|info|debug|retry|ignor|skip|fall(?:ing )?back')
 _WRAPPER = re.compile(r': Caught \w+ in (?:DataLoader worker|replica|pin memory)')
 
-_LAUNCHER_FRAME = re.compile(r'torch.distributed.(?:run|launch|elastic)|accelerate.commands|bin.(?:torchrun|accelerate)')
+_LAUNCHER_FRAME = re.compile(
+    r'torch.distributed.(?:run|launch|elastic)|accelerate.commands|bin.(?:torchrun|accelerate)')
 _LAUNCHER_SIGN = re.compile(r'local_rank|Root Cause|ChildFailedError')
-_ROOT_CAUSE = re.compile(r'(?s)Root Cause \(first observed failure\)(?=.{0,400}?\brank *: (\d{1,6}))')
+_ROOT_CAUSE = re.compile(r'Root Cause \(first observed failure\)(?=[^(]{0,400}?\brank *: (\d{1,6}))')
 _FAILED_LOCAL_RANK = re.compile(r'failed \(exitcode: -?\d+\) local_rank: (\d{1,6})')
 
 
@@ -81,15 +82,18 @@ class _Output:
 def find_errors(text: str, messages: Sequence[Message], signs: Iterable[str]) -> list[LoggedError]:
     """In their order."""
     finder = _Finder(text, [message for message in messages if message.notice.kind == Kind.FALLBACK])
-    marks = [(match, take)
-             for pattern, most, take in ((_HEADING, _MOST_NAMES, finder.heading), (_FRAME, _MOST_FRAMES, finder.frame),
-                                         (_BOXED_FRAME, _MOST_FRAMES, finder.frame),
-                                         (_NAME_END, _MOST_NAMES, finder.name))
-             for match in _first_and_last(pattern, text, most)]
+    names = _first_and_last(_NAME_END, text, _MOST_NAMES)
+    # The tracebacks of the errors that are passed over must not seem to be cut off.
+    passed_over = range(names[_MOST_NAMES - 1].end(), names[_MOST_NAMES].end()) if len(names) == 2 * _MOST_NAMES else ()
+    marks = [(match, finder.name) for match in names]
+    for pattern, take in ((_HEADING, finder.heading), (_FRAME, finder.frame), (_BOXED_FRAME, finder.frame)):
+        marks += [(match, take) for match in _first_and_last(pattern, text, _MOST_FRAMES)]
     for match, take in sorted(marks, key=lambda mark: mark[0].start()):
-        take(match)
+        if match.start() not in passed_over:
+            take(match)
     finder.end_tracebacks()
-    finder.add_signs(match for sign in signs for match in _first_and_last(re.compile(sign), text, _MOST_SIGNS))
+    found = (match for sign in signs for match in _first_and_last(re.compile(sign), text, _MOST_SIGNS))
+    finder.add_signs(match for match in found if match.start() not in passed_over)
     return [error for _, error in sorted(finder.errors.items())]
 
 
@@ -144,7 +148,8 @@ class _Finder:
             parted = _PARTED_MESSAGE.match(self._text, start, start + _OWN_LINES_REACH)
             self._raise(start, parted[1] + parted[2] if parted else line, rank)
         elif not _LOGGED_REMARK.search(lead):
-            self.errors[start] = LoggedError(readable(line), readable(line), rank, is_raised=True, is_in_a_sentence=True)
+            self.errors[start] = LoggedError(
+                readable(line), readable(line), rank, is_raised=True, is_in_a_sentence=True)
 
     def end_tracebacks(self) -> None:
         for rank in list(self._outputs):

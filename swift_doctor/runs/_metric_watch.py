@@ -15,7 +15,8 @@ class MetricWatch:
 
     def __init__(self) -> None:
         self._lines = 0
-        self._nonfinite_losses = self._nonfinite_norms = self._zero_losses = self._zero_norms = self._evaluations = Tally()
+        self._nonfinite_losses = self._nonfinite_norms = self._evaluations = Tally()
+        self._zero_losses = self._zero_norms = Tally()
         self._overflows_at_start = 0
         self._norm: float | None = None
         # Of the last lines, which have that norm: how many, the step and the loss of the first, and whether it moved.
@@ -46,7 +47,7 @@ class MetricWatch:
 
     def add_sound(self, steps: np.ndarray, losses: np.ndarray, norms: np.ndarray | None) -> None:
         """`add` for lines whose numbers are all finite and not 0. Only their last run of equal norms counts."""
-        changes = np.flatnonzero(np.diff(norms)) if norms is not None else []
+        changes = np.flatnonzero(np.diff(norms if norms is not None else [0]))
         first = changes[-1] + 1 if len(changes) else 0
         if first:
             self._lines, self._norm = self._lines + int(first), math.nan

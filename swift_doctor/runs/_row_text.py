@@ -35,7 +35,8 @@ def _without(chunks: Iterable[str], mark: str, start: re.Pattern[str], follower:
 
 def _cut_rows(text: str, start: re.Pattern[str], follower: re.Pattern[str], may_go_on: bool) -> tuple[str, str]:
     """The text without its rows, and the rest from a row that may end in the next chunk."""
-    kept, at, follower_at, output_at = [], 0, -1, -1
+    kept: list[str] = []
+    at, follower_at, output_at = 0, -1, -1
     while row := start.search(text, at):
         if follower_at < row.end():  # Each search goes on where the last one ended, so that the time stays linear.
             follower_at = _find(follower, text, row.end())

@@ -70,13 +70,15 @@ def _metrics(piece: str) -> Points | None:
     if first is None:
         return None
     keys = metric_fields(first[0]).keys()
-    _require({'loss', _STEP_KEY, _TIME_KEY} <= keys and not keys & {'eval_runtime', *_STEP_KEYS[1:]} and '}, ' not in piece)
+    _require({'loss', _STEP_KEY, _TIME_KEY} <= keys and not keys & {'eval_runtime', *_STEP_KEYS[1:]}
+             and '}, ' not in piece)
     pattern, groups = _like(_VALUE.sub(r'\1', first[0]))
     found = pattern.findall(piece)
     _require(len(found) == piece.count('{'))
     columns = dict(zip(groups, zip(*found)))
     values = {key: np.array(columns[key], dtype=float) for key in _NUMBER_KEYS if key in columns}
-    _require(len(set(columns['total'])) == 1 and all(values[key].all() for key in ('loss', 'grad_norm') if key in values))
+    _require(
+        len(set(columns['total'])) == 1 and all(values[key].all() for key in ('loss', 'grad_norm') if key in values))
     _require(all(np.isfinite(column).all() for column in values.values()))
     units = {'days': 86400, 'hours': 3600, 'minutes': 60, 'seconds': 1}
     elapsed = np.sum([_whole_numbers(columns[name]) * unit for name, unit in units.items()], axis=0)
@@ -86,7 +88,8 @@ def _metrics(piece: str) -> Points | None:
 @lru_cache(maxsize=16)
 def _like(line_without_values: str) -> tuple[re.Pattern[str], list[str]]:
     """A pattern for the lines with the same keys, and what its groups hold."""
-    pattern, groups, at = '', [], 0
+    groups: list[str] = []
+    pattern, at = '', 0
     for field in re.finditer(r'''['"]([^'":,]+)['"]: *(?:['"](?=['"]))?''', line_without_values):
         pattern, at = pattern + re.escape(line_without_values[at:field.end()]), field.end()
         if field[1] == _STEP_KEY:
@@ -102,7 +105,8 @@ def _like(line_without_values: str) -> tuple[re.Pattern[str], list[str]]:
 
 
 def _points(total: int, steps: np.ndarray, elapsed: np.ndarray, values: dict[str, np.ndarray]) -> Points:
-    _require(0 < steps[0] and steps[-1] <= total and (steps[:-1] <= steps[1:]).all() and (elapsed[:-1] <= elapsed[1:]).all())
+    _require(0 < steps[0] and steps[-1] <= total and (steps[:-1] <= steps[1:]).all()
+             and (elapsed[:-1] <= elapsed[1:]).all())
     is_new = np.append(True, steps[:-1] < steps[1:])
     return Points(total, steps[is_new], elapsed[is_new], {key: column[is_new] for key, column in values.items()})
 

@@ -46,7 +46,8 @@ _CACHE_FLUSH = 'allocator cache flushes since last step'
 _CUT_METRICS = re.compile(r'''\{['"]loss['"][^{}\n]{1,8000},(?=[^,{}\n]*\s*\Z)''')  # with its last whole field
 # What ms-swift and LlamaFactory say of each row that they cannot use.
 _REPLACED_ROW = 'another piece of data will be randomly selected'
-_DROPPED_ROW = ('the data will be deleted', 'Dropped invalid example', 'Dropped lengthy example', 'this abnormal example')
+_DROPPED_ROW = ('the data will be deleted', 'Dropped invalid example', 'Dropped lengthy example',
+                'this abnormal example')
 
 
 @dataclass
@@ -140,8 +141,9 @@ class _Reader:
         log, metrics = self.log, steady.metrics
         bars = log.bars if steady.is_labelled else self._training_bar()
         for progress, points in ((bars, steady.bars), (log.metrics, metrics)):
-            if points and not (progress and progress.total == points.total and progress._goes_on_with(
-                    points.steps[0], points.elapsed[0], points.values.keys() & COLUMNS)):
+            if points and not (progress and progress.total == points.total
+                               and progress._goes_on_with(points.steps[0], points.elapsed[0],
+                                                          points.values.keys() & COLUMNS)):
                 return False
         if log.first_bad or (steady.bars and not steady.is_labelled and bars is log.bars):
             return False

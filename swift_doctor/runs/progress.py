@@ -114,8 +114,8 @@ class Progress:
     def _extend(self, steps: np.ndarray, elapsed: np.ndarray, values: Mapping[str, np.ndarray]) -> int:
         """`add` for rising steps that it goes on with. Gives the index of the first that was news."""
         first = int(steps[0] == self.step)
-        for column, more in ((self.steps, steps), (self.elapsed, elapsed),
-                             *((self.columns[name], values[name]) for name in self.columns)):
+        for column, more in ((self.steps, steps), (self.elapsed, elapsed), *((self.columns[name], values[name])
+                                                                             for name in self.columns)):
             column.frombytes(more[first:].astype(column.typecode).tobytes())
         self.attempts.extend(array('l', [self.attempt]) * (len(steps) - first))
         self.step = self.steps[-1]
