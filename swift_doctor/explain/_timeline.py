@@ -1,7 +1,6 @@
 """Brings step times into one form, whether they come from records or from a log."""
 from __future__ import annotations
 
-import math
 import numpy as np
 from collections.abc import Sequence
 from functools import reduce
@@ -11,12 +10,14 @@ from ..runs._facts import MEMORY_COLUMNS, LoggedSteps, RecordedSteps, RunFacts
 from ..runs.progress import Progress
 from ._replayed import with_replayed_work
 from ._series import FEATURES, Timeline
+from .trend import _LEAST_ENTRIES
 
 # Under SWIFT_SDPA_GUARD=auto the first steps alone pay for plans. They are left out where enough others remain.
 _LEAST_STEPS_WITHOUT_WARM_UP = 10 * UNPROVEN_IN_TRAINING
 _LEAST_SHARE_OF_STEPS = 0.8  # Only steps of all ranks count, so a rank whose records were cut off early is left out.
 _LOG_ENTRIES_PER_RECORD = 2  # Records say more than a log, so they give way only to one this many times as long.
-_TICKS_PER_STRETCH = 5  # With fewer, the rounding of the clock would pass for a change of speed.
+# With few ticks in a stretch, the rounding of the clock is much of it. So only a short run makes do with fewer.
+_TICKS_PER_STRETCH, _WANTED_STRETCHES = (5, 3, 2, 1), 15
 # The mean speed may be printed with only four digits, so steps x speed beats whole seconds up to this many.
 _REFINABLE_SECONDS, _REFINED_TICK_SHARE, _FINEST_TICK = 1000, 5e-4, 1e-4
 # Bounds that no real run reaches. They keep damaged numbers from becoming infinite or dividing by zero.
@@ -104,10 +105,12 @@ def _is_off_cudnn(rank: RecordedSteps, steps: np.ndarray) -> np.ndarray:
 
 
 def from_log(log: LoggedSteps) -> Timeline:
-    """From the patch's keys if they are there, else from the finer of the two clocks: the bar and the metric lines."""
-    if LogKey.TIME in log.metrics.columns:
-        return _from_step_keys(log)
-    return max((_from_clock(progress, log) for progress in (log.metrics, log.bars)), key=lambda line: len(line.steps))
+    """From the patch's keys if there are enough, else from the finer clock: the bar's or that of the metric lines."""
+    by_keys = _from_step_keys(log) if LogKey.TIME in log.metrics.columns else None
+    if by_keys is not None and len(by_keys.steps) >= _LEAST_ENTRIES:
+        return by_keys
+    by_clock = max((_from_clock(each, log) for each in (log.metrics, log.bars)), key=lambda line: len(line.steps))
+    return by_clock if by_keys is None or len(by_clock.steps) >= _LEAST_ENTRIES else by_keys
 
 
 def _evaluations(log: LoggedSteps, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -146,7 +149,7 @@ def _from_step_keys(log: LoggedSteps) -> Timeline:
 def _from_clock(progress: Progress, log: LoggedSteps) -> Timeline:
     steps = np.array(progress.steps, dtype=float)
     elapsed, tick = _refined(progress)
-    starts, ends = _stretches(elapsed, np.array(progress.attempts), _TICKS_PER_STRETCH * tick)
+    starts, ends = _enough_stretches(elapsed, np.array(progress.attempts), tick)
     spent, evaluating = elapsed[ends] - elapsed[starts], _evaluations(log, steps[starts], steps[ends])
     seconds = (spent - evaluating).clip(tick / 2) / (steps[ends] - steps[starts])
     timeline = Timeline(steps[ends], seconds, spread_pauses(steps[ends], evaluating), starts=steps[starts])
@@ -155,14 +158,27 @@ def _from_clock(progress: Progress, log: LoggedSteps) -> Timeline:
     return timeline
 
 
+def _enough_stretches(elapsed: np.ndarray, attempts: np.ndarray, tick: float) -> tuple[np.ndarray, np.ndarray]:
+    for ticks in _TICKS_PER_STRETCH:
+        starts, ends = _stretches(elapsed, attempts, ticks * tick)
+        if len(starts) >= _WANTED_STRETCHES:
+            break
+    # Where even single ticks give no trend, a mean is all that is wanted, and that must not be mostly rounding.
+    return (starts,
+            ends) if len(starts) >= _LEAST_ENTRIES else _stretches(elapsed, attempts, _TICKS_PER_STRETCH[0] * tick)
+
+
 def _stretches(elapsed: np.ndarray, attempts: np.ndarray, least_seconds: float) -> tuple[np.ndarray, np.ndarray]:
     """The points at which they start and end. None spans a restart."""
-    marks, mark_time, mark_attempt = [], 0., None
-    for point, (seconds, attempt) in enumerate(zip(elapsed.tolist(), attempts.tolist())):
-        if (attempt != mark_attempt or seconds - mark_time >= least_seconds) and not math.isnan(seconds):
-            marks.append(point)
-            mark_time, mark_attempt = seconds, attempt
-    starts, ends = np.array(marks[:-1], dtype=int), np.array(marks[1:], dtype=int)
+    timed = np.flatnonzero(~np.isnan(elapsed))
+    # Within an attempt the clock only rises, but for its rounding. With a gap between attempts, all of it does.
+    clock = np.maximum.accumulate(elapsed[timed] + attempts[timed] * (np.nanmax(elapsed, initial=0) + least_seconds))
+    following = np.searchsorted(clock, clock + least_seconds).clip(np.arange(len(clock)) + 1).data
+    marks, point = [], 0
+    while point < len(following):
+        marks.append(point)
+        point = following[point]
+    starts, ends = timed[marks[:-1]], timed[marks[1:]]
     in_one_attempt = attempts[starts] == attempts[ends]
     return starts[in_one_attempt], ends[in_one_attempt]
 
