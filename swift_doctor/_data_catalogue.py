@@ -21,6 +21,9 @@ ENGLISH = {
     # A run's arguments
     'settings.none':
         "The run's arguments are not known. Give its folder, which has args.json, or its console log from the start.",
+    'settings.damaged': '{path} is damaged. Give the console log from its first line, which has the arguments too.',
+    'attempt.other_folder':
+        'the console log is of another attempt than {folder}, so it is used alone. Its own folder was {own}.',
     'settings.no_world_size': 'The number of ranks is not known. Give the console log from its first line.',
     'settings.bad_value': 'The arguments are damaged or wrong: {name} is {value}.',
     'command.unreadable': 'The command cannot be read: {error}.',
@@ -46,6 +49,7 @@ ENGLISH = {
 
     # Its files
     'places.missing': '{path} does not exist.',
+    'places.no_rows': '{path}#0 asks for no rows, which ms-swift refuses.',
     'places.dataset_moved': 'The dataset has moved: {path} is no longer there. ' + _GIVE_DATASET,
     'places.model_moved': 'The tokenizer has moved: {path} is no longer there. ' + _GIVE_MODEL,
     'places.ambiguous':
@@ -68,6 +72,7 @@ ENGLISH = {
         'The run takes over {most:,} rows in all its steps, which is more than a replay holds. To check it, give a '
         'lower --max_steps or --num_train_epochs.',
     'order.cannot_group': 'ms-swift cannot use --group_by_length together with --lazy_tokenize or --packing.',
+    'order.cannot_split': 'ms-swift allows --truncation_strategy split only in pre-training that is not lazy.',
     'order.failed': 'The order cannot be rebuilt with these arguments and this ms-swift: {error}',
 
     # Checking it against the log
@@ -87,6 +92,11 @@ ENGLISH = {
     'doubt.changed':
         '{path} has changed since the run began. If it was only copied or touched, name it with --dataset FILE.',
     'doubt.auto_batch_size': 'With --auto_find_batch_size, the run may have used a smaller batch size.',
+    'doubt.saving':
+        'A checkpoint was due after step {step}, and no whole one is here, so the run may have failed while saving. If '
+        'it did not, choose the step with --step N.',
+    'doubt.intervals':
+        'A resumed run logs as often as its checkpoint says, and that checkpoint is gone, so the step may be another.',
     'doubt.order': 'At step {step}, the logged token_acc does not fit the rows.',
     'doubt.tensor_parallel': 'The order under tensor parallelism has not been compared with a real run.',
     'doubt.other_release': 'The run used ms-swift {version}, whose order may differ here. Use that release.',
@@ -131,6 +141,7 @@ ENGLISH = {
         'ms-swift trained on another row in place of one that it cannot encode. To see which, add --encode-all.',
     'rows.refused': 'at a row that it cannot encode, ms-swift takes another one or, with --strict true, stops.',
     'suspects.log_ends': 'no error was found. These rows come next where the log ends.',
+    'suspects.no_traceback': 'no traceback shows where it failed. These rows come next after the last step.',
     'suspects.evaluation_due': 'an evaluation was due after step {step}, and the log does not show its end.',
     'suspects.range':
         'the log does not show the exact step. With logging_steps {every}, it is one of steps {first} to {last}.',
@@ -260,6 +271,7 @@ ENGLISH = {
     'rehearsal.on_batch': 'It failed on the micro-batch of {batch}',
     'rehearsal.in_evaluation': 'It failed in evaluation, on {rows}',
     'rehearsal.in_setup': 'It failed before the first micro-batch.',
+    'rehearsal.of_sample': 'These were the heaviest of the sample. The run may have heavier ones.',
     'rehearsal.log': 'Its console is kept in {path}',
 }  # yapf: disable
 

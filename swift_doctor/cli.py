@@ -74,6 +74,7 @@ def _explain(args: argparse.Namespace) -> None:
     from .runs.discovery import discover
     if args.replay:
         _require_stack('explain --replay')
+        _require_folder_of(args.plot)
         from ._replay.explained import diagnose_with_replay
         diagnosis = diagnose_with_replay(discover(args.paths), _moved(args), _note)
     elif args.dataset or args.model:
@@ -90,6 +91,12 @@ def _require_stack(command: str) -> None:
     """Before the command's imports, which need it."""
     from .patching._requirements import require_training_stack
     require_training_stack(command)
+
+
+def _require_folder_of(path: Path | None) -> None:
+    """Before a replay, which may take long."""
+    if path is not None and not path.parent.is_dir():
+        raise DoctorError(say('places.missing', path=path.parent))
 
 
 def _moved(args: argparse.Namespace) -> Moved:
@@ -119,6 +126,7 @@ def _rows(args: argparse.Namespace) -> None:
 
 def _check(args: argparse.Namespace) -> None:
     _require_stack('check')
+    _require_folder_of(args.plot)
     from ._check.check import Request, check
     from ._check.output import as_json, as_text
     report = check(Request(args.words, args.ranks, args.sample, args.rehearse, args.dataset, args.model), _note)

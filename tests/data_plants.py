@@ -78,6 +78,9 @@ def around(owner, name, what):
     setattr(owner, name, noting)
 
 steps = [0]
+if 'LOCAL_RANK' in os.environ:
+    with open(__file__ + '.env', 'w') as file:
+        json.dump(dict(os.environ), file)
 around(Trainer, 'training_step', 'train')
 around(Seq2SeqTrainer, 'prediction_step', 'eval')
 around(SwiftMixin, '_save_checkpoint', 'save')

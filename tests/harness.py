@@ -7,6 +7,7 @@ import runpy
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 from dataclasses import dataclass
@@ -126,6 +127,7 @@ def launch(root, folder, flags, command='sft', ranks=1, env=(), plants=(), until
 
 def _as_a_command(env=()):
     os.environ.update(env)
+    tempfile.tempdir = None
     multiprocessing.set_start_method('fork', force=True)
 
 

@@ -1,12 +1,18 @@
 """`check` against the runs that it foretells, and its rehearsals."""
 import ast
 import json
+import psutil
 import pytest
 import re
 import shlex
 import shutil
+import signal
 import string
+import subprocess
+import sys
 import yaml
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from benchmarks.replayed import recorded
@@ -24,10 +30,10 @@ UNSHUFFLED = dict(dataset_shuffle=False, train_dataloader_shuffle=False)
 @pytest.fixture
 def check(model, dataset, tmp_path):
 
-    def run(*options, variables=(), as_json=True, **flags):
+    def run(*options, variables=(), as_json=True, env=(), **flags):
         flags = {**CPU_FLAGS, 'model': model, 'dataset': dataset, 'output_dir': tmp_path / 'out', **flags}
         words = [*options, *['--json'] * as_json, '--', *variables, 'swift', 'sft', *to_argv(flags)]
-        result = forked_doctor(tmp_path, 'check', *words)
+        result = forked_doctor(tmp_path, 'check', *words, env=env)
         assert result.returncode == 0, result.stderr
         assert not (tmp_path / 'out').exists()
         return {**json.loads(result.stdout), 'said': result.stderr} if as_json else result.stdout
@@ -165,7 +171,12 @@ def test_a_rehearsal_has_the_ranks_and_deepspeed_and_leaves_nothing(check, zero,
     flags.update(ddp_backend='gloo', per_device_train_batch_size=2, gradient_accumulation_steps=2, **UNSHUFFLED)
     flags.update(split_dataset_ratio=0.1, save_strategy='steps', save_steps=1, report_to='tensorboard')
     variables = ['DS_ON_CPU=1', 'MASTER_ADDR=127.0.0.1', f'MASTER_PORT={free_port()}', f'PYTHONPATH={patched_root}']
-    rehearsal = check('--rehearse', '--ranks', 2, variables=variables, **flags)['rehearsal']
+    (temporary := tmp_path / 'tmp').mkdir()
+    env = dict(CUDA_VISIBLE_DEVICES='2,3', MODELSCOPE_CACHE=str(tmp_path / 'cache'), TMPDIR=str(temporary))
+    rehearsal = check('--rehearse', '--ranks', 2, variables=variables, env=env, **flags)['rehearsal']
+    theirs = json.loads((tmp_path / 'witness.py.env').read_text())
+    assert env.items() <= theirs.items() and theirs.get('LOG_LEVEL') != 'ERROR'
+    assert not list(temporary.glob('swift-doctor*'))
     assert rehearsal['passed'] and rehearsal['optimizer_stepped'] and rehearsal['memory']['peak_mib'] > 100, rehearsal
     wanted = {name: sorted(row['line'] for row in batch['rows']) for name, batch in rehearsal['batches'].items()}
     assert wanted == dict(padded=[1, 3], labelled=[2, 4], len_max=[1, 3], evaluation=[40])
@@ -180,6 +191,7 @@ def test_a_run_folder_is_rehearsed_until_the_optimizer_has_stepped(train, vision
     rows = [tiny_llava.with_image(make_row(line, 10 * line), tmp_path, line) for line in range(1, 9)]
     (plugin := tmp_path / 'witness.py').write_text(data_plants.WITNESS)
     flags = dict(dataset=write_jsonl(tmp_path / 'a.jsonl', rows), external_plugins=plugin, **vision, **UNSHUFFLED)
+    flags.update(val_dataset=flags['dataset'])  # It is never evaluated.
     run = train(stock=True, system='Two words', **flags).ok()
     (tmp_path / 'witness.py.0').unlink()
     before = {path: path.stat().st_mtime for path in run.folder.rglob('*')}
@@ -187,6 +199,19 @@ def test_a_run_folder_is_rehearsed_until_the_optimizer_has_stepped(train, vision
     assert re.search(r'passed 5 steps.*most pixels.\n  Peak memory.*\n.*grows slowly', result.stdout), result
     assert [each[2] for each in read_jsonl(tmp_path / 'witness.py.0')][-2:] == [[1, 2], [7, 8]]
     assert {path: path.stat().st_mtime for path in run.folder.rglob('*')} == before
+    assert 'MAX_PIXELS' in result.stdout
+
+
+@pytest.mark.parametrize('number', [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_rehearsal_that_is_stopped_leaves_no_rank_behind(tmp_path, number):
+    launcher = ['sh', '-c', f'setsid sleep 600 & echo $! > {tmp_path}/pid; sleep 0.2; kill -{number:d} $PPID; wait']
+    script = ('import os, pathlib; from swift_doctor._check.process import run_to_its_end; '
+              f'run_to_its_end({launcher!r}, ".", os.environ, pathlib.Path({str(tmp_path)!r}, "log"))')
+    restore = partial(signal.signal, number, signal.SIG_DFL)  # A background job starts with some of them ignored.
+    result = subprocess.run([sys.executable, '-c', script], capture_output=True, text=True, preexec_fn=restore)
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((tmp_path / 'pid').read_text())).status() == psutil.STATUS_ZOMBIE
+    assert 'KeyboardInterrupt' in result.stderr
 
 
 def test_the_forms_of_a_command(tmp_path):

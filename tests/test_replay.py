@@ -67,7 +67,8 @@ CASES = {
 
 @pytest.mark.parametrize('flags', CASES.values(), ids=CASES)
 def test_every_micro_batch(train, few, flags):
-    assert_exact(train(**dict(dict(dataset=few, max_steps=-1, num_train_epochs=2), **flags)))
+    run = train(**dict(dict(dataset=few, max_steps=-1, num_train_epochs=2), **flags))
+    assert_exact(run, run.folder, run.log_path)
 
 
 def test_several_sampled_files_under_deepspeed_from_the_console_alone(train, dataset, few, zero):

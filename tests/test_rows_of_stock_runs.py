@@ -84,6 +84,35 @@ def test_a_crash_in_evaluation_lists_validation_rows(train, tmp_path, stock):
         assert 'only rows for training' in refusal(tmp_path, 'rows', run.folder, '--skip-file', tmp_path / 's').stderr
 
 
+def test_attempts_are_kept_apart(train, tmp_path):
+    flags = dict(stock=True, max_steps=30, save_strategy='steps', save_steps=10, folder=tmp_path / 'run')
+
+    def attempt(name, action, at, **more):
+        run = train(plants=[plants.fault(action=action, at=at)], **{**flags, **more})
+        return run.log_path.rename(tmp_path / name)
+
+    def steps(*paths):
+        return sorted({row['step'] for row in rows(tmp_path, *paths)[0]})
+
+    attempt('other length.log', 'raise', 3, max_length=150)
+    first = attempt('first.log', 'raise', 18, logging_steps=5)
+    assert steps(tmp_path / 'run', first) == [18]
+    # The resume goes on logging at every fifth step, and is killed before its first line.
+    second = attempt('second.log', 'kill', 3, logging_steps=1, resume_from_checkpoint=tmp_path / 'run/checkpoint-10')
+    assert {13} <= set(steps(tmp_path / 'run', second)) <= {11, 12, 13, 14, 15}
+    found, said = rows(tmp_path, tmp_path / 'run', first)
+    assert 18 in {row['step'] for row in found} and 'another attempt' in said
+    assert 'logged nothing' in refusal(tmp_path, 'rows', tmp_path / 'run').stderr
+
+
+def test_a_folder_alone_blames_no_training_row_for_what_was_due_before_it(train, tmp_path):
+    saving = train(stock=True, save_strategy='steps', save_steps=2, plants=[plants.fault(action='raise', where='save')])
+    assert 'may have failed while saving' in refusal(tmp_path, 'rows', saving.folder).stderr
+    flags = dict(split_dataset_ratio=0.1, eval_strategy='steps', eval_on_start=True)
+    evaluating = train(stock=True, plants=[plants.fault(action='raise', where='eval')], **flags)
+    assert {row['split'] for row in rows(tmp_path, evaluating.folder)[0]} == {'validation'}
+
+
 def test_changed_and_moved_files_give_no_certain_row(train, model, tmp_path):
     project = tmp_path / 'project'
     shutil.copytree(model, project / 'model')

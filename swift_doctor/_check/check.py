@@ -129,6 +129,8 @@ def _notes(replay: Replay, sample_size: int | None) -> Iterator[str]:
         yield say('check.needs_flash')
     if values.get('split_dataset_ratio') and not values.get('val_dataset') and not replay.args.split_dataset_ratio:
         yield say('check.no_split')
+    if replay.lacks_variables:
+        yield say('past.variables')
     if schedule.resumed_at:
         yield say('check.resumed', step=schedule.resumed_at)
     if schedule.tensor_parallel > 1:

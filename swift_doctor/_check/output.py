@@ -81,6 +81,7 @@ def as_text(report: Report) -> str:
     lines += [say('report.note', note=note) for note in report.notes]
     if report.rehearsal is not None:
         lines += _rehearsal_lines(report.rehearsal)
+        lines += ['  ' + say('rehearsal.of_sample')] if report.totals and report.totals.sample else []
     return '\n'.join(lines)
 
 

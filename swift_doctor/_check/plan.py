@@ -34,7 +34,8 @@ def make_plan(replay: Replay, batches: Batches, work: Work) -> Plan:
     median = int(np.argsort(work.padded)[len(work.padded) // 2])
     slots = list(_in_steps(distinct, Slot(None, batches.rows_of(median).tolist()), replay.schedule.accumulation))
     evaluation = replay.evaluation_batches()
-    if len(evaluation.step):
+    evaluates = replay.schedule.evaluation.strategy != 'no' or replay.settings.values.get('eval_on_start')
+    if evaluates and len(evaluation.step):
         own = work_of(evaluation, replay.validation.rows, replay.layout)
         number = heaviest_numbers(evaluation, own.padded, 1)
         heavy[EVALUATION] = describe(number, evaluation, own, replay.validation, replay.loaded)[0]

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -18,13 +17,18 @@ from .._replay.command import Command
 from .._replay.environment import Tell
 from .._replay.settings import Settings, as_words
 from ..errors import DoctorError
-from ..explain._json import as_json
 from ..explain._pipeline import diagnose_files
+from ..explain._wording import paragraph, word
 from ..patching.target import Target
 from ..runs.discovery import Sources
+from ..text import one_line
 from .plan import EVALUATION, Plan
+from .process import run_to_its_end
 from .report import Breakdown, Memory, Rehearsal
 
+_EVIDENCE_CHARS = 600
+# These would send the user to this command again, or to the rows of the rehearsal's own steps.
+_CIRCULAR = ('remedy.rehearse', 'remedy.check', 'remedy.rows', 'remedy.find_rows', 'remedy.validation_rows')
 _PHASES = {'batch': 'train', 'between': 'train', EVALUATION: 'eval'}  # by where the plugin was last
 # The flags that save and evaluate stay as they are, since they also decide the validation split. The plugin stops both.
 _KEPT_QUIET = dict(
@@ -65,10 +69,7 @@ def rehearse(command: Command, folder: str, plan: Plan, tell: Tell) -> Rehearsal
             **os.environ,
             **command.variables
         }, [sys.executable, str(Target.find().package / 'cli/main.py')]
-        with log.open('wb') as console:
-            streams: dict[str, Any] = dict(stdin=subprocess.DEVNULL, stdout=console, stderr=console)
-            cwd = folder if os.path.isdir(folder) else None
-            code = subprocess.call([*program, command.name, *words], cwd=cwd, env=environment, **streams)
+        code = run_to_its_end([*program, command.name, *words], folder, environment, log)
         events = [_events(path) for path in sorted(scratch.glob('progress*.jsonl'))]
         last = [each[-1] for each in events if each]
         has_passed = code == 0 and bool(last) and all(event['at'] == 'end' for event in last)
@@ -96,24 +97,27 @@ def _events(path: Path) -> list[dict[str, Any]]:
 
 def _breakdown(code: int, log: Path, last: Sequence[dict[str, Any]], plan: Plan) -> Breakdown:
     """The cause is `explain`'s. The place is the plugin's, since the rehearsal's steps are not the run's."""
-    failure: Any = None
-    with suppress(DoctorError):
-        failure = as_json(diagnose_files(Sources(logs=[log])))['failure']
-    if failure is None:
-        was_killed = -signal.SIGKILL % 256 == code % 256
-        headline = say('rehearsal.killed') if was_killed else say('rehearsal.exited', code=code)
-        failure = dict(kind='killed' if was_killed else None, headline=headline, evidence='', meaning='', remedies=[])
     with tempfile.NamedTemporaryFile(prefix='swift-doctor-rehearsal-', suffix='.log', delete=False) as kept:
         with log.open('rb') as console:
             shutil.copyfileobj(console, kept)
     places = {(event['at'], event['batch']) for event in last}
     at, name = places.pop() if len(places) == 1 else (None, None)  # All ranks have the same batch, if they agree.
-    return Breakdown(
-        kind=failure['kind'],
-        headline=failure['headline'],
-        evidence=failure['evidence'],
-        meaning=failure['meaning'] or '',
-        remedies=tuple(remedy for remedy in failure['remedies'] if str(log.parent) not in remedy),
+    was_killed = -signal.SIGKILL % 256 == code % 256
+    bare = Breakdown(
+        kind='killed' if was_killed else None,
+        headline=say('rehearsal.killed') if was_killed else say('rehearsal.exited', code=code),
+        evidence='',
+        meaning='',
+        remedies=(),
         phase=_PHASES.get(str(at)) if last else 'setup',
         batch=plan.heavy.get(EVALUATION if at == EVALUATION else str(name)),
         log=kept.name)
+    failure = diagnose_files(Sources(logs=[log])).failure if log.stat().st_size else None
+    if failure is None or failure.is_first_sight:  # A loss that is not finite ends no run.
+        return bare
+    return bare._replace(
+        kind=failure.kind,
+        headline=word(failure.headline),
+        evidence=one_line(word(failure.evidence), _EVIDENCE_CHARS),
+        meaning=paragraph(failure.meaning),
+        remedies=tuple(word(remedy) for remedy in failure.remedies if remedy.code not in _CIRCULAR))

@@ -15,6 +15,19 @@ Tell = Callable[[str], object]  # shows the user a remark at once, before the an
 PLUGIN_ARGUMENTS = ('external_plugins', 'custom_register_path')
 # A cluster may set these for every process. ms-swift would then wait for other ranks.
 _OF_A_RANK = ('RANK', 'LOCAL_RANK', 'WORLD_SIZE', 'LOCAL_WORLD_SIZE', 'RAY_SWIFT_ARGS')
+_QUIET = {'LOG_LEVEL': 'ERROR', 'TRANSFORMERS_VERBOSITY': 'error'}
+
+
+@contextmanager
+def changed_variables(variables: Mapping[str, str | None]) -> Iterator[None]:
+    """None unsets one. `Dataset.map` leaves a copy in the place of `os.environ`, so the object is put back too."""
+    with patch.dict(os.environ), patch.object(os, 'environ', os.environ):
+        for name, value in variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        yield
 
 
 @contextmanager
@@ -28,14 +41,9 @@ def as_in_the_run(folder: str | None, variables: Mapping[str, str | None]) -> It
         path for path in (variables.get('PYTHONPATH') or '').split(os.pathsep) if path not in ('', *sys.path)
     ]
     sys.path += for_plugins
-    with patch.dict(os.environ), redirect_stdout(sys.stderr):
-        os.environ.setdefault('LOG_LEVEL', 'ERROR')
-        os.environ.setdefault('TRANSFORMERS_VERBOSITY', 'error')
-        for name, value in {**variables, **dict.fromkeys(_OF_A_RANK), 'CUDA_VISIBLE_DEVICES': ''}.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+    quiet = {name: os.environ.get(name, level) for name, level in _QUIET.items()}
+    alone = {**dict.fromkeys(_OF_A_RANK), 'CUDA_VISIBLE_DEVICES': ''}
+    with changed_variables({**quiet, **variables, **alone}), redirect_stdout(sys.stderr):
         with suppress(OSError):
             os.chdir(folder or here)
         try:

@@ -9,15 +9,18 @@ from ..explain._pipeline import read_run
 from ..runs._facts import ReplayedBatches
 from ..runs._reading import origin_of
 from ..runs.discovery import Sources
+from .attempt import one_attempt
 from .batches import as_table, work_of
 from .environment import Tell
-from .past import past_run, readable_twice
+from .past import past_run
 from .places import Moved
 
 
 def diagnose_with_replay(sources: Sources, moved: Moved, tell: Tell) -> Diagnosis:
-    with readable_twice(sources) as files:
-        run = read_run(files)._replace(origin=origin_of(sources))
+    with one_attempt(sources, tell) as files:
+        run = read_run(files)
+        if files.paths == sources.paths:
+            run = run._replace(origin=origin_of(sources))  # Standard input keeps its name.
         if run.ranks:
             tell(say('past.has_records'))
             return diagnose(run)

@@ -2,7 +2,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -22,9 +22,10 @@ _FIRST_MATCHES = {
     'rows': re.compile(r'train_dataset: Dataset\(\{\n.{0,2000}\n.{0,200}?num_rows: (\d{1,12})'),
     'first_row': re.compile(r'INPUT_IDS\] \[([-\d, ]+)\]'),
     'lengths': re.compile(r'Dataset Token Length: ' + _SPREAD),
-    'summary': re.compile(r'"train_dataset": "' + _SPREAD),
 }
-_METRICS = re.compile(r'''\{['"]loss['"][^{}]{1,8000}\}''')
+# A line of metrics, or the start of the summary with which ms-swift ends an attempt in logging.jsonl.
+_LINE = re.compile(r'''\{['"]loss['"][^{}]{1,8000}\}|\{[^{}\n]{0,400}"model_parameter_info": ''')
+_SUMMARY = re.compile(r'"train_dataset": "' + _SPREAD)
 _POSITION = re.compile(r'''global_step/max_steps['"]: ['"](\d{1,9})/(\d{1,9})''')
 _EPOCH = re.compile(r'''['"]epoch['"]: ['"]?(\d{1,9}(?:\.\d{1,20})?)['",}]''')
 _ACCURACY = re.compile(r'"token_acc": (0\.\d{1,20})[,}]')  # Only logging.jsonl has it with all its digits.
@@ -71,6 +72,7 @@ class _Attempt:
         self._matches: dict[str, tuple[str, ...]] = {}
         self._variables: dict[str, str | None] = {}
         self._lines: list[Line] = []
+        self._has_ended = False
         self._ending = ''
 
     @classmethod
@@ -92,12 +94,31 @@ class _Attempt:
                 self._matches[name] = match.groups()
         self._variables.update(dict.fromkeys(_UNSET_VARIABLE.findall(chunk)))
         self._variables.update((name, readable(value)) for name, value in _VARIABLE.findall(chunk))
-        for line in _metric_lines(chunk):
-            if self._lines and (line.step < self._lines[-1].step or line.total != self._lines[-1].total):
-                self._lines = []  # logging.jsonl has no other sign of a new attempt.
-            if not self._lines or line.step > self._lines[-1].step:
-                self._lines.append(line)
+        for text in _LINE.findall(chunk):
+            if not text.endswith('}'):
+                self._end(text)
+            elif line := _metrics(text):
+                self._add(line)
         self._ending = (self._ending + chunk)[-_ENDING_CHARS:]
+
+    def _end(self, summary: str) -> None:
+        if self._has_ended:
+            self._forget()
+        if match := _SUMMARY.search(summary):
+            self._matches['summary'] = match.groups()
+        self._has_ended = True
+
+    def _add(self, line: Line) -> None:
+        """An attempt that was killed has no summary, so the next one shows only by its steps."""
+        last = self._lines[-1] if self._lines else line
+        if self._has_ended or line.step < last.step or line.total != last.total:
+            self._forget()
+        if not self._lines or line.step > last.step:
+            self._lines.append(line)
+
+    def _forget(self) -> None:
+        self._lines, self._has_ended = [], False
+        self._matches.pop('summary', None)
 
     def add_to(self, logged: Logged) -> None:
         matches = self._matches
@@ -119,13 +140,13 @@ class _Attempt:
                 logged.evaluated_batches = int(done) if int(done) < int(total) else 0
 
 
-def _metric_lines(text: str) -> Iterator[Line]:
-    for line in _METRICS.findall(text):
-        if position := _POSITION.search(line):
-            epoch, accuracy = _EPOCH.search(line), _ACCURACY.search(line)
-            yield Line(
-                int(position[1]), int(position[2]), epoch[1] if epoch else None,
-                float(accuracy[1]) if accuracy else None)
+def _metrics(text: str) -> Line | None:
+    position, epoch, accuracy = (pattern.search(text) for pattern in (_POSITION, _EPOCH, _ACCURACY))
+    if position is None:
+        return None
+    return Line(
+        int(position[1]), int(position[2]), epoch[1] if epoch else None,
+        float(accuracy[1]) if accuracy else None)
 
 
 def _split_arguments(text: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from .._data_catalogue import say
 from ..errors import DoctorError
 from .batches import Batches
 from .samplers import AccelerateSampler, Lengths, Sampler, SwiftSampler, grouping_once
-from .schedule import Schedule
+from .schedule import Interval, Schedule
 from .table import RowTable
 
 MOST_ROWS_DEALT = 50_000_000  # over all steps and ranks. So many take several GB.
@@ -54,8 +54,15 @@ class Order:
     @property
     def logging_steps(self) -> int:
         """The most steps between two logged lines."""
-        every = self.schedule.logging_steps
-        return max(1, math.ceil(every if every >= 1 else (every or 1) * self.total_steps))
+        return self._in_steps(self.schedule.logging) or max(1, self.total_steps)
+
+    def is_due(self, interval: Interval, step: int) -> bool:
+        """After that step. ms-swift also evaluates and saves after the last one."""
+        every = self._in_steps(interval)
+        return every is not None and (step % every == 0 or step == self.total_steps)
+
+    def _in_steps(self, interval: Interval) -> int | None:
+        return interval.in_steps(self.total_steps, self.schedule.steps_an_epoch(self.batches_an_epoch))
 
     @property
     def last_step(self) -> int:

@@ -20,6 +20,7 @@ from unittest.mock import patch
 from .._data_catalogue import say
 from ..errors import DoctorError
 from ..text import one_line
+from .environment import changed_variables
 
 ORIGIN = 'swift_doctor_origin'
 _ROW_BITS = 40  # The bits above hold the number of the source. An origin of 0 is an unknown one.
@@ -108,7 +109,7 @@ class _Numbering:
         if os.path.isfile(os.path.join(name, 'dataset_infos.json')):  # The loader would rename that file.
             syntax, links = copy.copy(syntax), self._scratch / str(len(self._sources)) / Path(name).absolute().name
             syntax.dataset = str(shutil.copytree(os.path.abspath(name), links, copy_function=os.symlink))
-        with patch.dict(os.environ, {'MODELSCOPE_CACHE': str(self._scratch)} if is_local else {}):
+        with changed_variables({'MODELSCOPE_CACHE': str(self._scratch)} if is_local else {}):
             return load(loader, syntax, *args, **options)
 
     def _load_cached(self, load: Any, path: str) -> Any:

@@ -2,16 +2,13 @@
 from __future__ import annotations
 
 import os
-import shutil
-import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
 from .._data_catalogue import say
+from ..runs._arguments import read_saved
 from ..runs.discovery import Sources
 from ..runs.records import Rank
 from .batches import Batches
@@ -39,9 +36,7 @@ class PastRun:
 
     def remarks(self) -> list[str]:
         remarks = [say('past.checked', what=', '.join(self.verdict.checked))] if self.verdict.checked else []
-        if self.replay.args.model_meta.is_multimodal and not self.replay.settings.variables:
-            remarks.append(say('past.variables'))
-        return remarks
+        return remarks + [say('past.variables')] * self.replay.lacks_variables
 
 
 @contextmanager
@@ -58,7 +53,7 @@ def settings_and_folder(sources: Sources, ranks: Sequence[Rank] = ()) -> tuple[L
     logged = read_logged(sources.logs)
     logged.variables.update(recorded_variables(ranks))
     with as_in_the_run(None, logged.variables):  # Reading the console's arguments imports ms-swift.
-        settings = settings_of_run(sources.arguments(), logged)
+        settings = settings_of_run(read_saved(sources.folders), logged)
     recorded = ranks[0].start.get('cwd') if ranks else None
     return logged, settings, str(recorded or working_folder(settings, sources.folders))
 
@@ -76,21 +71,3 @@ def _began(sources: Sources) -> float | None:
     """ms-swift writes `args.json` when the datasets are ready. Of a console log, only its last write is known."""
     saved = [folder / 'args.json' for folder in sources.folders]
     return min((path.stat().st_mtime for path in [*saved, *sources.logs] if path.is_file()), default=None)
-
-
-@contextmanager
-def readable_twice(sources: Sources) -> Iterator[Sources]:
-    """Standard input and pipes are copied to files, because the replay and the diagnosis each read the logs."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield replace(sources, logs=list(_as_files(sources.logs, Path(folder))))
-
-
-def _as_files(logs: Sequence[Path], folder: Path) -> Iterator[Path]:
-    for number, path in enumerate(logs):
-        if str(path) != '-' and path.is_file():
-            yield path
-            continue
-        with (folder / str(number)).open('wb') as copy:
-            with open(sys.stdin.fileno() if str(path) == '-' else path, 'rb', closefd=str(path) != '-') as stream:
-                shutil.copyfileobj(stream, copy)
-        yield folder / str(number)

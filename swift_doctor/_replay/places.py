@@ -61,6 +61,8 @@ def relocated(settings: Settings, moved: Moved) -> Settings:
     entries = {name: list(map(split_entry, settings.paths(name))) for name in DATASET_ARGUMENTS}
     names = list(dict.fromkeys(name for each in entries.values() for name, _ in each))
     now = dict(_matched(names, moved.datasets))
+    if empty := [name for each in entries.values() for name, suffix in each if re.search('#0+$', suffix)]:
+        raise DoctorError(say('places.no_rows', path=empty[0]))
     cached = {name for argument in DATASET_ARGUMENTS[2:] for name, _ in entries[argument]}
     lost = [name for name in names if name not in now and (is_missing(name) or name in cached - _existing(names))]
     if lost:

@@ -38,6 +38,8 @@ class Replay:
         self.has_own_loader = uses_own_loader(self.args)
         if self.schedule.groups_by_length and self.has_own_loader and (self.args.lazy_tokenize or self.args.packing):
             raise DoctorError(say('order.cannot_group'))
+        if self.args.truncation_strategy == 'split' and (self.args.use_chat_template or self.args.lazy_tokenize):
+            raise DoctorError(say('order.cannot_split'))
         self.loaded = load(self.pipeline, scratch)
         self.train = RowTable(self.pipeline, self.loaded.train, self.args.lazy_tokenize, scratch)
 
@@ -60,6 +62,11 @@ class Replay:
     def layout(self) -> Layout:
         is_fixed = self.settings.values.get('tuner_type') == 'longlora'
         return Layout(is_flat=bool(self.args.padding_free), width=self.args.max_length if is_fixed else 0)
+
+    @property
+    def lacks_variables(self) -> bool:
+        """Whether the run's media may have been encoded under other variables than they are here."""
+        return self.settings.is_final and self.args.model_meta.is_multimodal and not self.settings.variables
 
     def encode_all(self, tell: Tell) -> None:
         if not self.train.is_complete:

@@ -13,6 +13,18 @@ from ..errors import DoctorError
 from .settings import Settings
 
 _DEFAULT_ROWS_A_STEP = 16  # ms-swift accumulates up to this many, unless it is told how often.
+_KEPT_ON_RESUME = ('logging_steps', 'eval_steps', 'save_steps')
+
+
+class Interval(NamedTuple):
+    """How often something is done."""
+    strategy: str  # steps | epoch | no
+    steps: float  # below 1: a share of all steps
+
+    def in_steps(self, total: int, an_epoch: int) -> int | None:
+        if self.strategy == 'steps' and self.steps:
+            return max(1, math.ceil(self.steps if self.steps >= 1 else self.steps * total))
+        return an_epoch if self.strategy == 'epoch' else None
 
 
 class Schedule(NamedTuple):
@@ -34,7 +46,10 @@ class Schedule(NamedTuple):
     workers: int
     keeps_workers: bool  # from one epoch to the next
     is_strict: bool
-    logging_steps: float  # below 1: a share of all steps; 0: none is logged
+    logging: Interval
+    evaluation: Interval
+    saving: Interval
+    knows_intervals: bool  # A resume takes them from its checkpoint, whatever the arguments say.
 
     @property
     def group_size(self) -> int:
@@ -55,7 +70,8 @@ class Schedule(NamedTuple):
 
 
 def schedule_of(settings: Settings) -> Schedule:
-    values, world_size = settings.values, settings.world_size
+    world_size, state = settings.world_size, _checkpoint_state(settings)
+    values = {**settings.values, **{name: state[name] for name in _KEPT_ON_RESUME if state and name in state}}
 
     def number(name: str, default: Any, least: float = 1, kinds: tuple[type, ...] = (int, )) -> Any:
         value = default if values.get(name) is None else values[name]
@@ -63,8 +79,12 @@ def schedule_of(settings: Settings) -> Schedule:
             raise DoctorError(say('settings.bad_value', name=name, value=repr(value)[:40]))
         return value
 
+    def interval(name: str, default: Interval) -> Interval:
+        strategy = str(values.get(f'{name}_strategy') or default.strategy).lower().rpartition('.')[2]  # of an enum too
+        return Interval(strategy, number(f'{name}_steps', default.steps, least=0, kinds=(int, float)))
+
+    saving = interval('save', Interval('steps', 500))
     batch_size, workers = number('per_device_train_batch_size', 1), number('dataloader_num_workers', 1, least=0)
-    logs_steps = str(values.get('logging_strategy') or 'steps').lower().endswith('steps')
     schedule = Schedule(
         world_size=world_size,
         sequence_parallel=number('sequence_parallel_size', 1),
@@ -79,12 +99,15 @@ def schedule_of(settings: Settings) -> Schedule:
         shuffles=values.get('train_dataloader_shuffle') is not False,
         groups_by_length=bool(values.get('group_by_length')),
         drops_last=bool(values.get('dataloader_drop_last')),
-        resumed_at=_resumed_at(settings),
+        resumed_at=_resumed_at(settings, state),
         skips_on_resume=not values.get('ignore_data_skip'),
         workers=workers,
         keeps_workers=bool(values.get('dataloader_persistent_workers')) and workers > 0,
         is_strict=bool(values.get('strict')),
-        logging_steps=number('logging_steps', 5, least=0, kinds=(int, float)) if logs_steps else 0)
+        logging=interval('logging', Interval('steps', 5)),
+        evaluation=interval('eval', saving),
+        saving=saving,
+        knows_intervals=state != {})
     if world_size % schedule.group_size:
         raise DoctorError(say('schedule.ranks_do_not_divide', ranks=world_size, size=schedule.group_size))
     return schedule
@@ -100,12 +123,22 @@ def _tensor_parallel(deepspeed: object) -> int:
     return 1
 
 
-def _resumed_at(settings: Settings) -> int:
+def _checkpoint_state(settings: Settings) -> dict[str, Any] | None:
+    """None for a run that starts at step 0, and empty if the checkpoint is gone."""
     checkpoint = settings.values.get('resume_from_checkpoint')
     if not checkpoint or settings.values.get('resume_only_model') and settings.values.get('ignore_data_skip'):
+        return None
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        return dict(json.loads(Path(checkpoint, 'trainer_state.json').read_bytes()))
+    return {}
+
+
+def _resumed_at(settings: Settings, state: dict[str, Any] | None) -> int:
+    if state is None:
         return 0
-    with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
-        return int(json.loads(Path(checkpoint, 'trainer_state.json').read_bytes())['global_step'])
+    if isinstance(state.get('global_step'), int):
+        return state['global_step']
+    checkpoint = settings.values['resume_from_checkpoint']
     if named := re.fullmatch(r'checkpoint-(\d{1,9})', Path(str(checkpoint)).name):
         return int(named[1])
     raise DoctorError(say('schedule.unknown_resume', path=checkpoint))

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._data_catalogue import say
 from ..errors import DoctorError
+from ..runs._arguments import SavedArguments
 from .logged import Logged
 
 MOST_RANKS = 100_000  # Far above any real run. More is a damaged file, and would take hours to deal out.
@@ -39,10 +40,11 @@ class Settings:
         return found
 
 
-def settings_of_run(saved: Mapping[str, Any], logged: Logged) -> Settings:
-    """`saved` is `args.json`. It comes first, because the console does not show where a text starts and ends."""
+def settings_of_run(file: SavedArguments, logged: Logged) -> Settings:
+    """`args.json` comes first, because the console does not show where a text starts and ends."""
+    saved = file.values
     if not saved and not logged.arguments:
-        raise DoctorError(say('settings.none'))
+        raise DoctorError(say('settings.damaged', path=file.damage.path) if file.damage else say('settings.none'))
     names = saved or logged.arguments
     if 'micro_batch_size' in names:
         raise DoctorError(say('unsupported.megatron'))

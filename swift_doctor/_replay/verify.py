@@ -56,15 +56,20 @@ def verify_dataset(replay: Replay, logged: Logged, began: float | None, moved: M
 
 def _check_rows(replay: Replay, logged: Logged) -> Iterator[str]:
     if logged.rows is not None:
-        if logged.rows != len(replay.train):
-            raise Contradiction(replay, say('verify.rows_differ', logged=logged.rows, now=len(replay.train)))
+        is_split = replay.args.truncation_strategy == 'split'  # Then they are counted before they are cut up.
+        now = sum(len(part.dataset) for part in replay.loaded.train
+                  if not part.is_cached) if is_split else len(replay.train)
+        if logged.rows != now:
+            raise Contradiction(replay, say('verify.rows_differ', logged=logged.rows, now=now))
         yield say('checked.rows')
 
 
 def _check_lengths(replay: Replay, logged: Logged) -> Iterator[str]:
     if not logged.lengths or replay.args.lazy_tokenize:
         return
-    packs = replay.order.items.pack_lengths if len(replay.train) else [0]
+    if not len(replay.train):
+        raise Contradiction(replay, say('verify.rows_differ', logged=int(logged.lengths[0][-1]), now=0))
+    packs = replay.order.items.pack_lengths
     lengths = np.array(packs or list(map(max, replay.train.listed_lengths)))
     now = (lengths.mean(), lengths.std(), lengths.min(), lengths.max(), len(lengths))
     for spread in logged.lengths:
@@ -148,7 +153,7 @@ def _accuracy_fits(replay: Replay, lines: Sequence[Line], batches: Batches) -> I
     lines = _of_this_attempt(replay, lines)
     for before, line in zip([None, *lines], lines):
         first = replay.schedule.resumed_at if before is None else before.step
-        if before is None and first % replay.order.logging_steps:
+        if before is None and (first % replay.order.logging_steps or not replay.schedule.knows_intervals):
             continue  # That line may be of the attempt before, and count the steps before the checkpoint too.
         if line.token_acc and line.step < len(labelled) and line.step - first <= replay.order.logging_steps:
             count = labelled[line.step] - labelled[first]

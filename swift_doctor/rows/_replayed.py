@@ -45,7 +45,7 @@ def replayed_listing(sources: Sources, ranks: Sequence[Rank], question: Question
         batches = _validation_batches(past, suspects) if suspects.is_validation else _training_batches(past, suspects)
         listing = _listing(past.replay, _of_rank(batches, past.replay, suspects.rank), suspects, question)
         listing.notes += [*suspects.notes, *past.remarks()]
-    if doubts := past.verdict.doubts:
+    if doubts := [*past.verdict.doubts, *suspects.doubts]:
         listing.doubts, listing.problem = doubts, say('rows.not_certain', doubts=' '.join(doubts))
     return listing
 

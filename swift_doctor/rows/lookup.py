@@ -11,9 +11,10 @@ from typing import Any
 from swift_patch.diagnostics._row_ids import content_hash
 from swift_patch.diagnostics._schema import Kind
 from .._data_catalogue import say
+from .._replay.attempt import one_attempt
 from .._replay.environment import Tell, as_in_the_run
 from .._replay.logged import read_logged
-from .._replay.past import readable_twice, recorded_variables
+from .._replay.past import recorded_variables
 from .._replay.places import Moved
 from ..errors import DoctorError
 from ..runs.discovery import Sources, discover
@@ -42,7 +43,7 @@ def find_rows(paths: Sequence[str], step: int | None, rank: int | None, moved: R
 
 def _answer(paths: Sequence[str], question: Question, moved: Moved, tell: Tell) -> Listing:
     """Records outrank a replay."""
-    with readable_twice(discover(paths)) as found:
+    with one_attempt(discover(paths), tell) as found:
         ranks = read_ranks(found.record_files)
         if not ranks or question.of_validation or question.step is None and _lack_fatal_rows(ranks):
             return replayed_listing(found, ranks, question, moved, tell)
