@@ -82,6 +82,14 @@ def test_records_under_another_name(tmp_path, name):
     assert {**failure, 'remedies': None} == {**expected, 'remedies': None} and failure['findings']
 
 
+def test_records_that_were_edited_or_rewritten(tmp_path):
+    path = records_of(write_rank(tmp_path, raised('no')))
+    lines = [json.dumps(json.loads(line), sort_keys=True) for line in path.read_text().splitlines()]
+    assert verdict(write_log(tmp_path, '\n'.join(['```', *lines, '```\n']))) == ('exception', 6, 0, 'train')
+    path.write_text(path.read_text().replace('[]}', '[],}'))
+    assert verdict(tmp_path)[0] is None and '1 line(s) in the records of rank 0' in explained(tmp_path)['notes'][0]
+
+
 def test_renamed_records_that_stop_are_no_kill(tmp_path):
     path = records_of(write_rank(tmp_path)).rename(tmp_path / 'mine.jsonl')
     assert explained(path)['failure']['cause'] == 'silent_end' and 'Give the run folder' in text_of(path)

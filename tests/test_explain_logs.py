@@ -74,6 +74,8 @@ FORMS = {
                          for line in text.splitlines()),
     'no width':
     lambda text: re.sub(r'%\|.*?\|', '%', text),
+    'no-break spaces':
+    lambda text: text.replace(' ', '\N{NO-BREAK SPACE}'),
     'Ray':
     each_line('(Actor pid=1) '),
     'Markdown':

@@ -49,6 +49,7 @@ def test_a_stock_folder(train):
     assert explained(train(stock=True).ok().folder)['state'] == 'finished'
     run = train(stock=True, plants=[plants.fault(action='raise', at=3)])
     assert verdict(run.folder)[:2] == (None, 3) and verdict(run.folder, run.log_path)[:2] == ('exception', 3)
+    assert f'`swift-doctor rows {run.folder}`' in explained(run.folder)['failure']['remedies'][1]
 
 
 @pytest.mark.parametrize('name, content, message', [

@@ -232,3 +232,12 @@ def test_evaluation_is_no_part_of_a_step(tmp_path, evaluation):
     speed = explained(tmp_path)['speed']
     assert (speed['step_s'], speed['pause_s']) == approx((2, 1)) and explained(tmp_path)['state'] == 'finished'
     assert 'steady, at 2 s a step. Evaluation and saving add 1 s a step.' in text_of(tmp_path)
+
+
+def test_time_stamps_without_steps_give_a_trend_by_lines(tmp_path):
+    times = (datetime(2026, 1, 31) + timedelta(seconds=50 * line + 50 * max(0, line - 15)) for line in range(30))
+    report = explained(
+        write_log(tmp_path, ''.join(f"[INFO|{time}] >> {{'loss': 1.0, 'epoch': 0.1}}\n" for time in times)))
+    assert [report['speed'][name]
+            for name in ('trend', 'unit', 'before_s', 'after_s')] == ['slower', 'logged_line', 50, 100]
+    assert report['step'] is None and 'no step numbers' in report['notes'][0]

@@ -142,6 +142,9 @@ ENGLISH = {
     'note.on_cpu': 'It trained on the CPU: {reason}.',
     'note.kernel_version': 'The warning about the Linux kernel version is not the cause.',
     'note.no_training': 'No training progress and no error were found. Is this the log of a training run?',
+    'note.lines_for_steps':
+        'The log has no step numbers, so under Speed a "step" is the time from one logged line to the next.',
+    'note.damaged_lines': '{count} line(s) in the records of rank {rank} are not valid JSON, and are left out.',
     'note.earlier_zero_loss': 'Before that, the loss had become 0. Likely the run was learning nothing.',
     'note.damaged_arguments': 'The arguments are left out, because {path} is not valid JSON: {error}.',
     'note.arguments_are_no_object': 'The arguments are left out, because {path} holds no JSON object.',

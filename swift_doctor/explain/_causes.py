@@ -149,8 +149,8 @@ CUDA_FAULT = _cause(
     more=(Sentence('meaning.beyond_vocabulary', when=_BEYOND_VOCABULARY), ),
     signs=(r'device-side assert triggered', r'illegal (?:memory access|instruction) was encountered',
            r'unspecified launch failure', r'error: misaligned address', r'Memory access fault by GPU',
-           r'Assertion `(?:srcIndex < srcSelectDimSize|t >= 0 && t < n_classes)',
-           r'Assertion `[^\n]{0,200}index out of bounds'),
+           r'Assertion `?(?:srcIndex < srcSelectDimSize|t >= 0 && t < n_classes)',
+           r'Assertion [^\n]{0,200}index out of bounds'),
     hints=(r'CUBLAS_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)', ))
 CUDNN_ELSEWHERE = _cause(
     'cudnn_elsewhere', 'exception', 'free_card', 'own_cudnn',
@@ -381,10 +381,11 @@ EXITED = _cause(
     messages=(r"CalledProcessError: Command '[^\n]*(?:torchrun|python|deepspeed|accelerate)", ), is_last_word=True)
 LAUNCHER_STOPPED = _cause(
     'launcher_stopped', None, 'whole_log',
-    signs=(r'Sending process \d+ closing signal', r'ChildFailedError', r'Killing subprocess \d+'),
+    signs=(r'Sending process \d+ closing signal', r'ChildFailedError', r'Killing subprocess \d+',
+           r'To enable traceback see: '),
     certainty=Certainty.UNKNOWN, names_rank=False, is_last_word=True)
 RAISED = _cause(
-    'raised', None, 'console_log', Sentence('remedy.patch_for_errors', when=asks.can_be_patched),
+    'raised', None, 'console_log', *do.LIST_ROWS, Sentence('remedy.patch_for_errors', when=asks.can_be_patched),
     certainty=Certainty.UNKNOWN, is_refuted_by_end=True)
 
 # ---- The run goes on, but learns nothing or far too slowly.

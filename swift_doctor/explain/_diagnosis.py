@@ -11,6 +11,7 @@ from ._findings import Diagnosis, Failure, Figure, Finding, SpeedVerdict, likely
 from ._health import check_health
 from ._history import compare_with_history
 from ._replayed import compare_with_replay
+from ._series import Timeline
 from ._situation import Situation
 from ._speed import Hints, judge_speed
 from ._table import CAUSES, headline, that_apply
@@ -26,11 +27,12 @@ def diagnose(run: RunFacts) -> Diagnosis:
 
 def conclude(run: RunFacts, blame: Blame) -> tuple[Diagnosis, Situation]:
     blamed, timeline, situation = blame.chosen, best_timeline(run), _situation(run)
-    speed, state = judge_speed(timeline, _hints(run, blamed, situation), situation), _state(run, blamed)
+    speed, state = judge_speed(timeline, _hints(run, blamed, situation, timeline), situation), _state(run, blamed)
     failure = None
     if blamed is not None:
         details = tuple(_details(run, blamed, speed))
-        situation = _at_the_failure(situation, blamed, blame.clues, details)._replace(step_seconds=speed.step_seconds)
+        situation = _at_the_failure(situation, blamed, blame.clues, details)
+        situation = situation._replace(step_seconds=None if timeline.counts_lines else speed.step_seconds)
         failure = describe(blamed, situation, details)
     totals = [*(rank.attempt.max_steps for rank in run.ranks), *(log.total for log in run.logs)]
     return Diagnosis(
@@ -42,7 +44,7 @@ def conclude(run: RunFacts, blame: Blame) -> tuple[Diagnosis, Situation]:
         speed=speed,
         failure=failure,
         recoveries=_recoveries(run),
-        notes=tuple(_notes(run, blame.clues, blamed)),
+        notes=tuple(_notes(run, blame.clues, blamed, timeline)),
         health=check_health(run, state, blame.clues, timeline, situation)), situation
 
 
@@ -73,6 +75,7 @@ def _situation(run: RunFacts) -> Situation:
         folders=run.origin.folders,
         paths=run.origin.paths,
         arguments=run.arguments,
+        has_step=_last_step(run) is not None or bool(run.ranks),
         longest=rows.longest if rows else None,
         mean_length=rows.mean_length if rows else None,
         checkpoint=next(filter(None, checkpoints), None),
@@ -85,7 +88,6 @@ def _at_the_failure(situation: Situation, blamed: Clue, clues: Sequence[Clue], d
     longest = next((each.figures['longest'] for each in details if 'longest' in each.figures), None)
     return situation._replace(
         phase=blamed.phase,
-        has_step=blamed.step is not None,
         words='\n'.join(clue.words for clue in clues if clue.cause is blamed.cause),
         fatal_longest=longest if isinstance(longest, int) else None)
 
@@ -100,7 +102,7 @@ def _details(run: RunFacts, blamed: Clue, speed: SpeedVerdict) -> Iterator[Findi
         yield from compare_with_replay(blamed, run.replayed)
 
 
-def _hints(run: RunFacts, blamed: Clue | None, situation: Situation) -> Hints:
+def _hints(run: RunFacts, blamed: Clue | None, situation: Situation, timeline: Timeline) -> Hints:
     shuffled = asks.is_shuffled(run.arguments)
     cudnn_failed = bool(_recoveries(run)) or (blamed is not None and blamed.cause.comes_from_new_shapes)
     return Hints(
@@ -108,7 +110,7 @@ def _hints(run: RunFacts, blamed: Clue | None, situation: Situation) -> Hints:
         no_cudnn=not cudnn_failed and not asks.may_use_cudnn(situation),
         cudnn_failed=cudnn_failed,
         shuffled=bool(shuffled) and not asks.generates(situation),
-        can_be_replayed=asks.can_be_replayed(situation) and run.replayed is None)
+        can_be_replayed=asks.can_be_replayed(situation) and run.replayed is None and not timeline.counts_lines)
 
 
 def _state(run: RunFacts, blamed: Clue | None) -> str:
@@ -131,7 +133,11 @@ def _recoveries(run: RunFacts) -> tuple[Recovery, ...]:
     return recorded or tuple(log.recovery for log in run.logs if log.recovery is not None)
 
 
-def _notes(run: RunFacts, clues: Sequence[Clue], blamed: Clue | None) -> Iterator[Finding]:
+def _notes(run: RunFacts, clues: Sequence[Clue], blamed: Clue | None, timeline: Timeline) -> Iterator[Finding]:
+    if timeline.counts_lines:
+        yield shown('note.lines_for_steps')
+    if damaged := next((rank for rank in run.ranks if rank.attempt.damaged_lines), None):
+        yield shown('note.damaged_lines', count=damaged.attempt.damaged_lines, rank=damaged.number)
     if missing := _missing_ranks(run):
         listed: Figure = missing[:_LISTED_RANKS]
         if len(missing) > _LISTED_RANKS:

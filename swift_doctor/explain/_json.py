@@ -14,7 +14,7 @@ def as_json(diagnosis: Diagnosis) -> dict[str, object]:
         'state': diagnosis.state,
         'step': diagnosis.step,
         'max_steps': diagnosis.max_steps,
-        'speed': _speed(diagnosis.speed),
+        'speed': dict(_speed(diagnosis.speed), unit='logged_line' if diagnosis.timeline.counts_lines else 'step'),
         'failure': None if diagnosis.failure is None else _failure(diagnosis.failure),
         'health': list(map(_symptom, diagnosis.health)),
         'fallbacks': recoveries,

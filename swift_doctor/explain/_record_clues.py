@@ -60,15 +60,16 @@ def _from_stack(rank: RankFacts) -> Clue:
 def _from_silence(rank: RankFacts, silent: Sequence[RankFacts]) -> Clue:
     """SIGKILL is known by leaving no stack, so only where the usual signals would have left one."""
     unwatched = rank.attempt.unwatched_signals
-    if unwatched or not rank.attempt.has_stack_file:
+    if unwatched or rank.attempt.damaged_lines or not rank.attempt.has_stack_file:
         cause = _causes.SILENT_END
-        detail = shown('detail.unwatched', signals=unwatched) if unwatched else shown('detail.no_stack_file')
+        detail = None if rank.attempt.has_stack_file else shown('detail.no_stack_file')
+        detail = shown('detail.unwatched', signals=unwatched) if unwatched else detail
         alone = shown('evidence.unwatched_rank_stops', rank=rank.number)
         together = shown('evidence.unwatched_ranks_stop', count=len(silent))
     else:
         cause, detail = _causes.KILLED, None
         alone = shown('evidence.rank_stops', rank=rank.number)
         together = shown('evidence.ranks_stop', count=len(silent))
-    clue = _at_the_end(rank, cause, alone)._replace(detail=detail, is_silence=True, is_only_likely=detail is None)
+    clue = _at_the_end(rank, cause, alone)._replace(detail=detail, is_silence=True, is_only_likely=bool(cause.kind))
     # Nothing shows which of several went first.
     return clue if len(silent) == 1 else clue._replace(evidence=together, rank=None, micro=None)

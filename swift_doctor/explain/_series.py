@@ -27,6 +27,7 @@ class Timeline:
     memory: dict[str, np.ndarray] = field(default_factory=dict)  # MiB, by column of the records
     starts: np.ndarray | None = None  # of stretches by the clock: the step before the first of each
     is_replayed: bool = False  # `work` comes from a replay.
+    counts_lines: bool = False  # The log has no steps, so each of its metric lines stands for one.
 
     @property
     def total(self) -> np.ndarray:

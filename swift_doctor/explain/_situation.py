@@ -21,7 +21,7 @@ class Situation(NamedTuple):
     paths: tuple[str, ...] = ()  # as the user gave them, if a command can read them again
     arguments: Arguments = Arguments()
     words: str = ''  # of the errors that show the cause, with their frames
-    has_step: bool = True  # The step of the failure is known.
+    has_step: bool = True  # The files show how far the run came.
     step_seconds: float | None = None
     fatal_longest: int | None = None  # tokens of the longest row in the fatal micro-batch
     longest: int | None = None  # of any row

@@ -3,6 +3,7 @@ from __future__ import annotations
 
 import numpy as np
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 from swift_patch.diagnostics._schema import UNPROVEN_IN_TRAINING, LogKey
@@ -29,7 +30,7 @@ def best_timeline(run: RunFacts) -> Timeline:
     logged = [from_log(log.steps) for log in run.logs]
     if not run.ranks:
         richest = max(logged, key=_richness)
-        return richest if run.replayed is None else with_replayed_work(richest, run.replayed)
+        return richest if run.replayed is None or richest.counts_lines else with_replayed_work(richest, run.replayed)
     recorded = from_records([rank.steps for rank in run.ranks])
     richest = max(logged, key=_richness, default=recorded)
     return richest if len(richest.steps) > _LOG_ENTRIES_PER_RECORD * len(recorded.steps) else recorded
@@ -106,6 +107,9 @@ def _is_off_cudnn(rank: RecordedSteps, steps: np.ndarray) -> np.ndarray:
 
 def from_log(log: LoggedSteps) -> Timeline:
     """From the patch's keys if there are enough, else from the finer clock: the bar's or that of the metric lines."""
+    if log.lines is not None and len(log.lines.steps) > _LEAST_ENTRIES and not (log.bars.steps or log.metrics.steps):
+        by_lines = _from_clock(log.lines, log._replace(evaluations={}))
+        return replace(by_lines, counts_lines=True)
     by_keys = _from_step_keys(log) if LogKey.TIME in log.metrics.columns else None
     if by_keys is not None and len(by_keys.steps) >= _LEAST_ENTRIES:
         return by_keys

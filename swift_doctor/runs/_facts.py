@@ -157,6 +157,7 @@ class Attempt(NamedTuple):
     unwatched_signals: tuple[str, ...]  # these leave no stack
     cpu_reason: str | None  # why it trains on the CPU unasked
     is_cut: bool = False  # Its records end inside a line, as they do when the disk is full.
+    damaged_lines: int = 0
     has_stack_file: bool = True  # False if its records were renamed or piped, and so parted from it
     silent_seconds: float = 0.  # since its last record
 
@@ -181,6 +182,7 @@ class LoggedSteps(NamedTuple):
     metrics: Progress
     evaluations: Mapping[int, float]  # after which step: seconds
     guard_is_auto: bool
+    lines: Progress | None = None  # metric lines with a time stamp and no step, each counted as one
 
 
 class LoggedError(NamedTuple):

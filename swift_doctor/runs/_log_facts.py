@@ -78,7 +78,7 @@ def _rows(log: Log, words: str) -> LoggedRows:
 
 
 def logged_steps(log: Log) -> LoggedSteps:
-    return LoggedSteps(log.bars, log.metrics, log.evaluations, guard_is_auto='auto_guard' in log.facts)
+    return LoggedSteps(log.bars, log.metrics, log.evaluations, guard_is_auto='auto_guard' in log.facts, lines=log.lines)
 
 
 def cpu_reason(log: Log) -> str | None:

@@ -74,6 +74,7 @@ def _last_attempt(rank: Rank) -> Attempt:
         unwatched_signals=() if unwatched is None else _texts(unwatched.get('signals')),
         cpu_reason=None if on_cpu is None else str(on_cpu.get('reason') or ''),
         is_cut=rank.is_cut,
+        damaged_lines=rank.damaged_lines,
         has_stack_file=rank.has_stack_file,
         silent_seconds=time.time() - rank.time)
 

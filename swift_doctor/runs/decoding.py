@@ -19,6 +19,8 @@ from ._limits import parse_json
 
 CHUNK_BYTES = BLOCK_BYTES
 _ESCAPES = re.compile(r'\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))')
+# A web page turns the spaces of a pasted log into no-break spaces.
+_ODD_BYTES = ((b'\r\n', b'\n'), (b'\r', b'\n'), (b'\0', b''), ('\N{NO-BREAK SPACE}'.encode(), b' '))
 _NOT_TEXT = re.compile(rb'[\x01-\x06\x0e-\x1a\x1c-\x1f]')
 _SAMPLE_BYTES = 1 << 16  # Enough to tell text from anything else.
 _MOST_CONTROL_BYTES = 1 / 50  # Random bytes have five times this share, and a log next to none.
@@ -39,7 +41,9 @@ def read_chunks(path: Path, on_read: Callable[[int], object]) -> Iterator[str]:
     """Each chunk ends at a line break or, in a log without any, where no bar or metric line is cut."""
     rest = ''
     for block in _text_blocks(path, on_read):
-        text = rest + block.replace(b'\r\n', b'\n').replace(b'\r', b'\n').replace(b'\0', b'').decode('latin-1')
+        for odd, plain in _ODD_BYTES:
+            block = block.replace(odd, plain)
+        text = rest + block.decode('latin-1')
         cut = text.rfind('\n') + 1
         if not cut and len(text) >= CHUNK_BYTES:
             cut = text.rfind('}') + 1 or text.rfind(']') + 1 or len(text)

@@ -15,7 +15,9 @@ from ._blocks import STDIN, read_blocks
 
 _FOLDER_LOGS = ('logging.jsonl', 'trainer_log.jsonl')  # ms-swift's and LlamaFactory's
 _RECORD_FILE = re.compile(r'\d+'.join(map(re.escape, RECORD_FILE.split('{rank}'))))
-_RECORD_START = re.compile(rb'\s*\{"kind": ?"\w+", ?"time":')
+# A record among the first lines. Tools such as jq may have put its keys in another order.
+_RECORD_START = re.compile(
+    rb'\s*(?:.{0,200}\n){0,2}\{(?=.{0,2000}"kind": ?"(?:start|phase|batch|step)").{0,2000}"time":')
 
 
 @dataclass

@@ -72,6 +72,7 @@ class Log:
     replaced_rows: int = 0
     dropped_rows: int = 0
     cache_flushes: int = 0
+    lines: Progress = field(default_factory=Progress)  # metric lines with a time stamp and no step
     silent_seconds: float = 0.  # since the file was written
 
     @property
@@ -265,6 +266,8 @@ class _Reader:
             self._watch.add_evaluation(step, number(fields['eval_loss'], 1))
         if 'loss' in fields and 'eval_runtime' not in fields:  # Newer trainers add `train_runtime` to every line.
             self._saw_metrics = True
+            if step is None and self._step < 0 and not math.isnan(elapsed := self._by_time_stamp(match)):
+                log.lines.add((log.lines.step or 0) + 1, elapsed)
             if step is None or self._add_step(match, fields, step, total):
                 self._check_finite(fields, self._step if step is None and self._step > 0 else step, match[0])
         elif 'eval_runtime' in fields:
@@ -280,14 +283,18 @@ class _Reader:
     def _add_step(self, match: re.Match[str], fields: dict[str, str], step: int, total: int | None) -> bool:
         metrics, elapsed = self.log.metrics, elapsed_seconds(fields, step)
         if math.isnan(elapsed):
-            stamp = time_stamp(self._text[max(0, match.start() - _LOOK_BACK):match.start()].rpartition('\n')[2])
-            self._first_stamp = stamp if math.isnan(self._first_stamp) else self._first_stamp
-            elapsed = stamp - self._first_stamp
+            elapsed = self._by_time_stamp(match)
         attempt, metrics.total = metrics.attempt, total
         if not metrics.add(step, elapsed, {key: number(fields[key]) for key in fields.keys() & COLUMNS}):
             return False
         self._advance(step, match.start(), restarted=metrics.attempt != attempt and self.log.bars.step is None)
         return True
+
+    def _by_time_stamp(self, match: re.Match[str]) -> float:
+        """Seconds since the first line that had one."""
+        stamp = time_stamp(self._text[max(0, match.start() - _LOOK_BACK):match.start()].rpartition('\n')[2])
+        self._first_stamp = stamp if math.isnan(self._first_stamp) else self._first_stamp
+        return stamp - self._first_stamp
 
     def _check_finite(self, fields: dict[str, str], step: int | None, text: str) -> None:
         log, loss = self.log, number(fields['loss'], 1)

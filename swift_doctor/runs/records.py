@@ -50,6 +50,7 @@ class Rank:
     time: float = 0.
     last_stacks: str = ''
     is_cut: bool = False  # The file ends inside a line.
+    damaged_lines: int = 0  # of the last attempt: whole, but no JSON
     has_stack_file: bool = True  # False if the file was renamed or piped, and so parted from its stacks
 
     @property
@@ -88,11 +89,13 @@ def read_step(path: Path, step: int) -> list[Record]:
     return found
 
 
-def _parsed(lines: Iterable[bytes], path: Path) -> Iterator[Record]:
+def _parsed(lines: Iterable[bytes], path: Path, on_damage: Callable[[], object] = lambda: None) -> Iterator[Record]:
     for line in lines:
         try:
             record = parse_json(line.decode('utf-8-sig') if line[:1] == b'\xef' else line.decode(), path)
-        except ValueError:  # half written
+        except ValueError:  # If it does not end as a record does, it was only half written.
+            if line.rstrip().endswith(b'}'):
+                on_damage()
             continue
         if isinstance(record, dict) and isinstance(record.get('kind'), str):
             yield record
@@ -114,7 +117,7 @@ class _RankReader:
         self._size, self._is_cut = 0, False
 
     def read(self, on_read: Callable[[int], object]) -> Rank | None:
-        for record in _parsed(self._lines_to_parse(on_read), self._path):
+        for record in _parsed(self._lines_to_parse(on_read), self._path, self._count_damage):
             try:
                 if record['kind'] == Kind.START:
                     self._start(record)
@@ -126,6 +129,10 @@ class _RankReader:
         if self._rank is None and self._size > _LONGEST_START_BYTES:
             raise DoctorError(say('error.no_start', path=subject(self._path)))
         return self._rank and self._finish(self._rank)
+
+    def _count_damage(self) -> None:
+        if self._rank is not None:
+            self._rank.damaged_lines += 1
 
     def _lines_to_parse(self, on_read: Callable[[int], object]) -> Iterator[bytes]:
         """Micro-batches are most of the file, and only the last one matters here."""
@@ -140,7 +147,7 @@ class _RankReader:
 
     def _start(self, record: Record) -> None:
         start = cast(schema.Start, record)
-        if start['format'] > NEWEST_FORMAT:
+        if isinstance(start['format'], int) and start['format'] > NEWEST_FORMAT:
             raise DoctorError(say('error.newer_format', path=self._path, found=start['format'], newest=NEWEST_FORMAT))
         _checked(record, self._path)
         if start['world_size'] > MOST_RANKS:
