@@ -76,6 +76,8 @@ FORMS = {
     lambda text: re.sub(r'%\|.*?\|', '%', text),
     'no-break spaces':
     lambda text: text.replace(' ', '\N{NO-BREAK SPACE}'),
+    'time stamps, and no label':
+    lambda text: each_line('2026-01-01 10:00:00 ')(text.replace('Train: ', '')),
     'Ray':
     each_line('(Actor pid=1) '),
     'Markdown':

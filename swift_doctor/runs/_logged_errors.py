@@ -37,7 +37,7 @@ _MESSAGE_LINES = 8
 _HEADING = re.compile(r'Traceback \(most recent call last\)')
 _FRAME = re.compile(r'File "([^"\n]{1,500})", line \d+, in ?([\w<>.]*)')  # A web page swallows `<module>`.
 _BOXED_FRAME = re.compile(r'(\.py)(?::\d+,?|\]\([^)\s]{0,80}\)|(?= in \w+\()) in ([\w<>.]+)')  # of rich and notebooks
-_NAME_END = re.compile(r'E(?:rror|xception)(?=: |:?\n|:?\Z|  File "|Traceback \()')
+_NAME_END = re.compile(r'E(?:rror|xception)(?=: |:?\n|:? ?\Z|  File "|Traceback \()')
 # Python writes the name of an error and its message apart, so the output of another rank may come between them.
 _PARTED_MESSAGE = re.compile(r'''([\w.]+?)(?:  File "|Traceback \().*?\n(: [^\n]*)''', re.DOTALL)
 # After a frame, a line like this is the error, whatever it is called.

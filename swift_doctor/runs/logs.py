@@ -233,7 +233,8 @@ class _Reader:
     def _bar(self, match: re.Match[str]) -> None:
         log, (step_text, total_text, days, time_text), (start, end) = self.log, match.groups(), match.span()
         step, total, elapsed = int(step_text), int(total_text), clock(days, time_text)
-        role = bar_role(self._text[max(0, start - _LABEL_REACH):start].rstrip('0123456789 ')[-_LABEL_CHARS:])
+        before = self._text[max(0, start - _LABEL_REACH):start].rstrip('0123456789').rstrip(' ')
+        role = bar_role(before[-_LABEL_CHARS:])
         if role == 'other' or step > total:
             return
         bars = log.bars
