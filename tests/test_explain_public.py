@@ -18,7 +18,7 @@ from swift_doctor.explain.stalls import blame_stall
 from swift_doctor.explain.timeline import Timeline, from_log, from_records
 from swift_doctor.runs.discovery import Sources, discover
 from swift_doctor.runs.logs import Log, read_log
-from .explain_files import FIVE_STEPS, batch, raised, stacks, traceback, write_log, write_rank
+from .explain_files import FIVE_STEPS, batch, raised, stacks, traceback, write_log, write_rank, write_stock
 
 NAMES = {
     'explain.attribution': 'BLOCK MOST_FITTED Parts attribute',
@@ -83,6 +83,11 @@ def test_a_report_that_the_caller_changed(tmp_path):
     report = explain([str(write_rank(tmp_path, raised('no')))])
     text = to_text(replace(report, sources=Sources([Path('there')]), notes=['{mine}']))
     assert text.startswith('there: the run failed') and '`swift-doctor rows there`' in text and 'Note: {mine}' in text
+
+
+def test_the_command_for_a_replay_follows_the_sources(tmp_path):
+    report = explain(list(map(str, write_stock(tmp_path, ''.join(console_lines(np.linspace(40, 20, 100), 100))))))
+    assert '`swift-doctor explain there --replay`' in to_text(replace(report, sources=Sources([Path('there')])))
 
 
 def test_a_report_and_a_kind_that_the_caller_built():

@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ..runs._facts import Arguments, Recovery, Tool
 from ..runs._reading import origin_of
@@ -10,7 +11,7 @@ from ._clues import Cause, Clue, Sentence
 from ._diagnosis import describe
 from ._findings import Diagnosis, Failure, SpeedVerdict, quote
 from ._public_types import Kind, Report, Sign, Speed
-from ._situation import Situation
+from ._situation import Situation, to_paste
 from ._table import CAUSES, headline, that_apply
 from ._wording import paragraph, word
 
@@ -110,6 +111,7 @@ def to_report(sources: Sources, diagnosis: Diagnosis, blamed: Clue | None, situa
         notes=list(map(word, diagnosis.notes)),
         has_records=situation.has_records,
         _health=diagnosis.health,
+        _check=diagnosis.speed.check,
         _situation=situation)
 
 
@@ -120,11 +122,19 @@ def to_diagnosis(report: Report) -> Diagnosis:
         step=report.step,
         max_steps=report.max_steps,
         timeline=report.timeline,
-        speed=_to_verdict(report.speed),
+        speed=_with_own_paths(_to_verdict(report.speed), report),
         failure=None if report.failure is None else _to_failure(report.failure, report),
         recoveries=tuple(Recovery(each['rank'], each['step']) for each in report.fallbacks),
         notes=tuple(map(quote, report.notes)),
         health=report._health)
+
+
+def _with_own_paths(verdict: SpeedVerdict, report: Report) -> SpeedVerdict:
+    """A command in the check follows `sources`, as those in the remedies do."""
+    check, paths = report._check, origin_of(report.sources).paths
+    if check is None or 'run' not in check.figures or not paths or word(check) != report.speed.check:
+        return verdict
+    return replace(verdict, check=replace(check, figures={'run': to_paste(paths)}))
 
 
 def _to_failure(sign: Sign, report: Report) -> Failure:

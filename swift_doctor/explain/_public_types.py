@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..runs.discovery import Sources
 from ..runs.records import Record
-from ._findings import Symptom
+from ._findings import Finding, Symptom
 from ._series import Parts, Timeline
 from ._situation import Situation
 
@@ -77,6 +77,7 @@ class Report:
     fallbacks: list[Record]  # each has `rank` and `step`
     notes: list[str]
     has_records: bool
-    # These two are private: `render` and `plot` need them to say all that the command says.
+    # These are private: `render` and `plot` need them to say all that the command says.
     _health: tuple[Symptom, ...] = field(default=(), repr=False)
+    _check: Finding | None = field(default=None, repr=False)
     _situation: Situation = field(default=Situation(), repr=False)
