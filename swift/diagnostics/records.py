@@ -38,14 +38,7 @@ class RecordWriter:
             if self._file.write(line) != len(line):  # A full disk takes a part of it, and raises nothing.
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         except OSError as error:
-            self._leave_unfinished(self._file)
             self._give_up(self.path, error)
-
-    @staticmethod
-    def _leave_unfinished(file: BinaryIO) -> None:
-        """A last line without its end tells a reader that the records were cut, and not the run. It needs no space."""
-        with tolerating(OSError):
-            file.truncate(max(0, os.fstat(file.fileno()).st_size - 1))
 
     def close(self) -> None:
         file, self._file, self.path = self._file, None, None
@@ -55,5 +48,9 @@ class RecordWriter:
 
     def _give_up(self, path: Optional[str], error: OSError) -> None:
         let_signals_through(error)
+        if self._file is not None:
+            # A last line without its end tells a reader that the records were cut, not the run. It needs no space.
+            with tolerating(OSError):
+                self._file.truncate(max(0, os.fstat(self._file.fileno()).st_size - 1))
         self.close()
         warn(f'cannot write {path}; training goes on without these records ({error})')
