@@ -14,7 +14,7 @@ PATCH_SET = {
 
 setup(
     name='swift-doctor',
-    version='0.1.0',
+    version='0.2.0',
     description='Keeps ms-swift training alive when cuDNN attention fails, and explains its speed and its crashes',
     long_description=Path('README.md').read_text(encoding='utf-8'),
     long_description_content_type='text/markdown',

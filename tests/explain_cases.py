@@ -45,6 +45,8 @@ CASES = {  # by the code of the cause, in the order of blame
                                   'swift-doctor apply', 'cudnn_sdpa', code='F.scaled_dot_product_attention(q)'),
     'offload': _raised('RuntimeError: CUDA error: invalid argument', 'copying activations', 'offloading',
                        'activation_offload', code='cpu_backup.copy_(source, non_blocking=True)'),
+    'oom_with_room': _raised(f'{OOM} GPU 1 has a total capacity of 80.00 GiB of which 50.00 GiB is free.',
+                             'much of it was free', 'a limit on the memory', 'gpu_oom'),
     'oom_other_process': _raised(SHARED_CARD, 'likely another process', 'nvidia-smi', 'gpu_oom'),
     'oom_in_rollout': _oom('rollout engine', '--vllm_gpu_memory_utilization', file='/env/vllm/worker.py'),
     'no_room_for_cache': _raised('ValueError: No available memory for the cache blocks.', 'too little GPU memory',

@@ -130,7 +130,9 @@ def test_commands_can_be_pasted(tmp_path, name):
 def test_a_replay_is_offered_only_where_it_can_run(tmp_path):
     dump = '[INFO:swift] args: SftArguments(\nseed=42,\n)\n'
     assert f'explain {tmp_path}/run.log --replay' in explained(write_log(tmp_path, dump + FASTER))['speed']['check']
-    for text in (FASTER, dump.replace('seed=42', 'rlhf_type=grpo') + FASTER, f'llamafactory-cli train\n{FASTER}'):
+    refused = ('rlhf_type=grpo', 'rlhf_type=kto', 'task_type=embedding', 'streaming=True')
+    dumps = [dump.replace('seed=42', setting) for setting in refused]
+    for text in (start + FASTER for start in ['', *dumps, 'llamafactory-cli train\n']):
         assert '--replay' not in text_of(write_log(tmp_path, text))
     piped = doctor('explain', '-', input=dump + FASTER + CASES['exception'].ending).stdout
     assert 'To settle it' in piped and '--replay' not in piped and 'swift-doctor rows' not in piped

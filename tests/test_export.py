@@ -1,6 +1,7 @@
 import pytest
 import re
 import shutil
+import shlex
 import subprocess
 import sys
 
@@ -22,9 +23,9 @@ def git(folder, *args):
 def exported(checkout):
     for command in (['init'], ['add', '.'], ['commit', '-m', 'Base']):
         git(checkout, *command)
-    result = doctor('export', '--target', checkout, '--out', checkout.parent / 'series')
+    result = doctor('export', '--target', checkout, '--out', checkout.parent / 'the series')
     assert result.returncode == 0 and not git(checkout, 'status', '--porcelain'), result.stderr
-    return sorted(checkout.parent.glob('series/*.patch')), result.stdout
+    return sorted(checkout.parent.glob('the series/*.patch')), result.stdout
 
 
 def upstream_tests(checkout, pattern, *options):
@@ -137,7 +138,8 @@ def test_the_docs_commit_and_the_pr_text(checkout):
         folder.mkdir(parents=True)
         (folder / 'Frequently-asked-questions.md').write_text(FAQ.format(section, 1), encoding='utf-8')
         (folder / 'Command-line-parameters.md').write_text('## Variables\n\n- ONE: 1\n')
-    patches, _ = exported(checkout)
+    patches, said = exported(checkout)
+    assert shlex.split(said.rpartition(': ')[2]) == ['git', 'am', str(patches[0].with_name('*.patch'))]
     git(checkout, 'am', '--whitespace=error', *patches)
     for folder, source in zip(folders, ['faq.md', 'faq.zh.md']):
         page = (folder / 'Frequently-asked-questions.md').read_text(encoding='utf-8')
@@ -148,7 +150,7 @@ def test_the_docs_commit_and_the_pr_text(checkout):
                           parameters) == ['SDPA_GUARD', 'STEP_STATS', 'STALL_SECONDS', 'SKIP_ROWS']
         assert '\n- SWIFT_DIAGNOSTICS=0: ' in parameters
         assert 'swift-doctor' not in page + parameters
-    text = (checkout.parent / 'series/PR.md').read_text(encoding='utf-8')
+    text = (checkout.parent / 'the series/PR.md').read_text(encoding='utf-8')
     assert all(part in text for part in ('# PR type', '# PR information', '## Experiment results', '| stock |'))
 
 

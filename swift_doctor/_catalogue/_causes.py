@@ -20,6 +20,9 @@ ENGLISH = {
     'headline.offload': 'copying activations to the host failed',
     'meaning.offload':
         'The error comes from activation offloading. Its cause is unproven; very long batches are suspected.',
+    'headline.oom_with_room': 'the GPU refused memory, although much of it was free',
+    'meaning.oom_with_room':
+        'The error itself shows far more free memory than was asked for. It does not show why the request failed.',
     'headline.oom_other_process': 'another process holds the memory of the GPU',
     'meaning.oom_other_process':
         'The GPU ran out of memory, but this process had only a part of it. Smaller batches would help little.',
@@ -102,8 +105,8 @@ ENGLISH = {
     'meaning.version_mismatch': 'One uses a name, an argument or a library that the other does not have.',
     'headline.no_device': 'the GPU cannot be used',
     'meaning.no_device':
-        'The run asks for a card that is not there, or the driver, the card and the build of torch or of an extension '
-        'do not fit.',
+        'The run asks for a card that is not there or that another rank has, or the driver, the card and the build of '
+        'torch or of an extension do not fit.',
     'headline.port_in_use': 'the port for the ranks is in use',
     'meaning.port_in_use': 'Another run, or what is left of one, listens on it.',
     'headline.not_found': 'a model or a dataset was not found',

@@ -26,6 +26,8 @@ ENGLISH = {
     'remedy.logits_to_host': 'Move the logits to the host after each batch.',
     'remedy.shorter_validation': 'Leave the longest rows out of the validation set.',
     'remedy.save_shards': 'Save the shards as they are, and merge them later on the CPU.',
+    'remedy.memory_limit':
+        'Look for a limit on the memory of this process: a shared or virtual GPU, or set_per_process_memory_fraction.',
     'remedy.other_process':
         'Find the other process with `nvidia-smi` (or `npu-smi info`, `rocm-smi`), and end it or use a free card.',
     'remedy.one_card_each': 'Check that each rank has its own card, and that no rollout server shares it.',

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._data_catalogue import say
 from ..errors import DoctorError
+from ..runs._facts import REPLAYED_PAIRS, REPLAYED_TASKS
 from ..text import one_line
 from .settings import Settings, arguments_class
 
@@ -15,14 +16,12 @@ _MODEL_ARGUMENTS = ('model', 'model_type', 'model_revision', 'task_type', 'num_l
                     'torch_dtype')
 _TRAINING_ARGUMENTS = ('seed', 'lazy_tokenize', 'packing', 'packing_length', 'packing_num_proc', 'packing_strategy',
                        'group_by_length', 'eval_strategy', 'save_strategy', 'predict_with_generate', 'rlhf_type')
-_PAIRWISE = ('dpo', 'orpo', 'cpo', 'simpo', 'rm')
-_TASKS = ('causal_lm', 'seq_cls')
 
 
 def make_pipeline(settings: Settings) -> Any:
     """It has `args`, `template` and the methods that load the datasets, and no model."""
     values = settings.values
-    if settings.command == 'rlhf' and values.get('rlhf_type') not in _PAIRWISE:
+    if settings.command == 'rlhf' and values.get('rlhf_type') not in REPLAYED_PAIRS:
         raise DoctorError(say('unsupported.training', kind=one_line(str(values.get('rlhf_type')), 40)))
     if values.get('streaming'):
         raise DoctorError(say('unsupported.streaming'))
@@ -33,7 +32,7 @@ def make_pipeline(settings: Settings) -> Any:
         if settings.is_final:
             raise DoctorError(say('pipeline.no_tokenizer', model=model, error=reason)) from error
         raise DoctorError(say('pipeline.refused', model=model, error=reason)) from error
-    if pipeline.args.task_type not in _TASKS:
+    if pipeline.args.task_type not in REPLAYED_TASKS:
         raise DoctorError(say('unsupported.training', kind=pipeline.args.task_type))
     if pipeline.template.use_model:
         raise DoctorError(say('unsupported.template', template=pipeline.args.template))

@@ -45,6 +45,7 @@ _OUT_OF_MEMORY = (
     r'out of memory\. Tried to allocate',
     r'CUDA out of memory',
     r' error: out of memory',
+    r'CUDA Error: out of memory',
     r'OutOfMemoryError: (?!Task was killed)',
     r'''Cuda failure (?:2 )?['"]out of memory''',
     r'Triton Error \[CUDA\]: out of memory',
@@ -96,6 +97,8 @@ OFFLOAD = _cause(
     *do.SMALLER_BATCH, *do.SHORTER_ROWS,
     more=_SAME_STEP, signs=('CUDA error: invalid argument', ),
     frames=r'''\.to\(['"]cpu['"], non_blocking|cpu_backup\.copy_\(|activation_cpu_offload\.py:offload''')
+OOM_WITH_ROOM = _cause(
+    'oom_with_room', 'gpu_oom', 'memory_limit', 'other_process', signs=_OUT_OF_MEMORY, figures_fit=_details.had_room)
 OOM_OTHER_PROCESS = _cause(
     'oom_other_process', 'gpu_oom', 'other_process', 'one_card_each',
     signs=_OUT_OF_MEMORY, figures_fit=_details.is_shared_card, detail=_details.foreign_memory,
@@ -231,7 +234,7 @@ BAD_ARGUMENTS = _cause(
     precedes_training=True)
 MISSING_PACKAGE = _cause(
     'missing_package', 'exception', 'install_package', do.OTHER_ATTENTION,
-    messages=(r"No module named '\w+'", r'PackageNotFoundError', r'seems to be not installed',
+    messages=(r"No module named (?:'\w+'|\w)", r'PackageNotFoundError', r'seems to be not installed',
               r'(?:ImportError|AssertionError): [^\n]*(?:pip install|not installed)'))
 BUILD_FAILED = _cause(
     'build_failed', 'exception', 'matching_toolkit', 'clear_extensions',
@@ -248,8 +251,10 @@ VERSION_MISMATCH = _cause(
               r'operator torchvision::nms does not exist', r'is required for a normal functioning'),
     certainty=Certainty.LIKELY)
 NO_DEVICE = _cause(
-    'no_device', 'exception', 'matching_torch', 'visible_devices',
-    messages=(r'invalid device ordinal', r'Duplicate GPU detected', r'no kernel image is available',
+    'no_device', 'exception', Sentence('remedy.matching_torch', when=unless(mentions('Duplicate GPU'))),
+    'visible_devices',
+    signs=(r'Duplicate GPU detected', ),
+    messages=(r'invalid device ordinal', r'no kernel image is available',
               r'No CUDA GPUs are available', r'Found no NVIDIA driver', r'driver on your system is too old',
               r'not compiled with CUDA', r'CUDA driver (?:initialization failed|version is insufficient)',
               r'busy or unavailable', r'no GPUs found', r'only supports Ampere', r"doesn't support bf16"))
@@ -277,10 +282,11 @@ BAD_WEIGHTS = _cause(
               r'size mismatch for \w', r'Error\(s\) in loading state_dict'))
 BAD_DATASET = _cause(
     'bad_dataset', 'exception', 'mend_dataset', do.NOT_STRICT, do.CHECK_ROWS,
+    signs=(r'Failed to load JSON from file', ),
     messages=(r'JSONDecodeError', r'Arrow(?:Invalid|TypeError|NotImplemented)', r'DatasetGeneration\w*Error',
               r'CastError',
               r"Couldn't cast array", r"features can't be aligned", r'UnicodeDecodeError', r'KeyError'),
-    within=_PREPARING_DATA)
+    within=_PREPARING_DATA + r'|Failed to load JSON|JSON parse error|DatasetGeneration', frames_may_be_in_message=True)
 MIXED_DTYPES = _cause(
     'mixed_dtypes', 'exception', 'one_dtype', do.BFLOAT16,
     messages=(r'expected scalar type \w+ but found', r'(?:to|must) have the same dtype', r'Attempting to unscale FP16',
@@ -358,7 +364,8 @@ RENDEZVOUS = _cause(
     names_rank=False)
 ABORT = _cause(
     'abort', 'exception', 'matching_builds', *do.LIST_ROWS,
-    signs=(r'Fatal Python error: Aborted', *_ended_by('SIGABRT', 6, 'Aborted')), names_rank=False, is_last_word=True)
+    signs=(r'Fatal Python error: (?!Segmentation|Bus|Floating|Illegal)', *_ended_by('SIGABRT', 6, 'Aborted')),
+    names_rank=False, is_last_word=True)
 PEER_LOST = _cause(
     'peer_lost', 'peer_lost', 'other_nodes', *do.LIST_ROWS,
     more=_SAME_STEP,

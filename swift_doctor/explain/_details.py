@@ -10,6 +10,7 @@ from ._findings import Finding, likely, shown
 
 _LEAST_UNUSED_GIB = 1  # A healthy allocator holds this much in reserve.
 _LEAST_SHARE_OF_REQUEST = 0.9  # With less than nearly all of the request unused, compacting it would not have helped.
+_LEAST_SPARE_GIB = 4  # The free memory is read after the failure, when other ranks may have given some back.
 # A process's own context, kernels and NCCL buffers take some GiB that torch does not count.
 _LEAST_FOREIGN_GIB, _LEAST_FOREIGN_SHARE, _LEAST_UNKNOWN_SHARE = 4, 0.3, 0.5
 
@@ -21,6 +22,11 @@ def fragmentation(error: LoggedError, log: LogFacts) -> Finding | None:
     if unused > max(_LEAST_UNUSED_GIB, _LEAST_SHARE_OF_REQUEST * _gib('Tried to allocate {}', error.line)):
         return likely('detail.fragmentation', unused_gib=unused)
     return None
+
+
+def had_room(message: str) -> bool:
+    asked, free = _gib('Tried to allocate {}', message), _gib('{}(?: is)? free', message)
+    return asked > 0 and free > asked + _LEAST_SPARE_GIB
 
 
 def is_shared_card(message: str) -> bool:

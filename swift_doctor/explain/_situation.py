@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ..runs._facts import Arguments, Tool
+from ..runs._facts import REPLAYED_PAIRS, REPLAYED_TASKS, Arguments, Tool
 
 _GENERATING_TRAINERS = ('grpo', 'ppo', 'gkd', 'rloo')  # They make their batches inside the step.
 _BINARY_LOSS_SCALES = {'default', 'last_round', 'all', 'ignore_empty_think'}
@@ -69,7 +69,10 @@ def generates(situation: Situation) -> bool:
 
 
 def can_be_checked(situation: Situation) -> bool:
-    return is_swift(situation) and not generates(situation)
+    """A replay refuses all else."""
+    arguments = situation.arguments
+    is_known = arguments.rlhf_type in (None, *REPLAYED_PAIRS) and arguments.task_type in (None, *REPLAYED_TASKS)
+    return is_swift(situation) and is_known and not arguments.streaming
 
 
 def can_be_replayed(situation: Situation) -> bool:

@@ -40,16 +40,20 @@ def _richness(timeline: Timeline) -> tuple[bool, int]:
     return timeline.work is not None, len(timeline.steps)
 
 
-def spread_pauses(steps: np.ndarray, pauses: np.ndarray) -> np.ndarray:
-    """Evaluating every 50 steps is a constant cost, not a change of speed at every fiftieth."""
+def spread_pauses(steps: np.ndarray, pauses: np.ndarray, starts: np.ndarray | None = None) -> np.ndarray:
+    """Evaluating every 50 steps is a constant cost, not a change of speed at every fiftieth.
+
+    `starts` are the steps before the entries, where an entry stands for more than one.
+    """
     at = np.flatnonzero(pauses > 0)
     if not len(at):
         return np.zeros(len(steps))
-    spans = np.diff(steps[at], prepend=steps[0] - 1)
+    start = steps[0] - 1 if starts is None else starts[0]
+    spans = np.diff(steps[at], prepend=start)
     if len(at) > 1:  # Where the record starts says nothing about how often they come.
         spans[0] = max(spans[0], spans[1])
     else:
-        spans[0] = steps[-1] - steps[0] + 1
+        spans[0] = steps[-1] - start
     rates = np.append(pauses[at] / spans, pauses[at[-1]] / max(spans[-1], steps[-1] - steps[at[-1]]))
     return rates[np.searchsorted(at, np.arange(len(steps)))]
 
@@ -145,7 +149,7 @@ def _from_step_keys(log: LoggedSteps) -> Timeline:
         'new_shapes': column(LogKey.NEW_SHAPES) / (steps[keep] - steps[keep - 1]),
     }
     work = np.stack([features[name] for name in FEATURES], axis=-1)[np.newaxis]  # All ranks are logged as one.
-    pauses = spread_pauses(steps[keep], _evaluations(log, steps[keep - 1], steps[keep]))
+    pauses = spread_pauses(steps[keep], _evaluations(log, steps[keep - 1], steps[keep]), steps[keep - 1])
     lengths = {'longest': longest, 'mean': mean} if tokens.any() else {}
     return Timeline(steps[keep], column(LogKey.TIME), pauses, work=work, lengths=lengths)
 
@@ -156,7 +160,7 @@ def _from_clock(progress: Progress, log: LoggedSteps) -> Timeline:
     starts, ends = _enough_stretches(elapsed, np.array(progress.attempts), tick)
     spent, evaluating = elapsed[ends] - elapsed[starts], _evaluations(log, steps[starts], steps[ends])
     seconds = (spent - evaluating).clip(tick / 2) / (steps[ends] - steps[starts])
-    timeline = Timeline(steps[ends], seconds, spread_pauses(steps[ends], evaluating), starts=steps[starts])
+    timeline = Timeline(steps[ends], seconds, spread_pauses(steps[ends], evaluating, steps[starts]), starts=steps[starts])
     if 'memory(GiB)' in progress.columns:
         timeline.memory['reserved_mib'] = np.array(progress.columns['memory(GiB)'])[ends].clip(0, _MOST_GIB) * 1024
     return timeline

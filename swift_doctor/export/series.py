@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -63,7 +64,7 @@ def export(checkout: Path, out: Path) -> list[str]:
     keep_cr = ' --keep-cr' if any(b'\r\n' in content for content in base.values()) else ''
     return [
         *(f'Wrote {out / name}' for name in [*names, 'PR.md']), *notes,
-        f'Apply them in the unpatched checkout with: git am{keep_cr} {out.resolve()}/*.patch'
+        f'Apply them in the unpatched checkout with: git am{keep_cr} {shlex.quote(str(out.resolve()))}/*.patch'
     ]
 
 

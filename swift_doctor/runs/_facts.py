@@ -12,6 +12,8 @@ LENGTH_COLUMNS = ('tokens', 'squares', 'padded', 'area')
 MEMORY_COLUMNS = ('host_mib', 'reserved_mib', 'outside_mib')
 COLUMNS = ('step', *LENGTH_COLUMNS, 'new_shapes', 'sequences', 'len_max', 'compute_s', 'backward_s', 'data_s', 'sync_s',
            'eval_s', 'save_s', *MEMORY_COLUMNS)
+# The values of `task_type` and of `rlhf_type` whose order a replay can rebuild.
+REPLAYED_TASKS, REPLAYED_PAIRS = ('causal_lm', 'seq_cls'), ('dpo', 'orpo', 'cpo', 'simpo', 'rm')
 # What a replay rebuilds of a micro-batch. The names mean what they mean in a step.
 REPLAYED_COLUMNS = ('step', 'rank', 'micro', *LENGTH_COLUMNS, 'new_shapes', 'sequences', 'len_max')
 

@@ -74,6 +74,7 @@ class _Output:
     open_tracebacks: int = 0
     has_heading: bool = False
     survives: bool = False
+    is_bare_heading: bool = False  # No frame has followed it.
     frames: deque[re.Match[str]] = field(default_factory=lambda: deque(maxlen=_KEPT_FRAMES))
     last_mark: int = 0
     chain: list[int] = field(default_factory=list)  # where the errors stand that led to this traceback
@@ -124,13 +125,14 @@ class _Finder:
         if not (output.chain and _CONTINUES_CHAIN.search(before)):
             output.chain, output.survives = [], bool(_LOGGED_AND_SURVIVED.search(before))
         output.open_tracebacks, output.has_heading, output.last_mark = output.open_tracebacks + 1, True, match.end()
+        output.is_bare_heading = True
 
     def frame(self, match: re.Match[str]) -> None:
         rank = self._rank_at(match.start())
         output = self._outputs[rank]
         if not output.open_tracebacks:  # Its heading was cut off.
             output.open_tracebacks, output.has_heading, output.survives, output.chain = 1, False, False, []
-        output.last_mark = match.end()
+        output.last_mark, output.is_bare_heading = match.end(), False
         if not _LAUNCHER_FRAME.search(match[1]):
             output.frames.append(match)
 
@@ -181,6 +183,8 @@ class _Finder:
             frames = self._frames(output, rank)
             line = readable(output.frames[-1][0]) if output.frames[-1].re is _FRAME else frames[-1]
             self.errors[output.last_mark] = LoggedError(line, '', rank, frames, output.has_heading, is_cut=True)
+        elif output.is_bare_heading and not output.survives and len(self._text) - output.last_mark < _LINE_BEFORE:
+            self.errors[output.last_mark] = LoggedError('Traceback', '', rank, has_heading=True, is_cut=True)
         output.open_tracebacks = 0
         output.frames.clear()
 
@@ -188,6 +192,7 @@ class _Finder:
         output = self._outputs[rank]
         frames, in_traceback = self._frames(output, rank), output.open_tracebacks > 0
         output.open_tracebacks, output.last_mark = max(0, output.open_tracebacks - 1), at
+        output.is_bare_heading = False
         if not output.open_tracebacks:
             output.frames.clear()
         following = self._own_lines(at, rank)
