@@ -42,7 +42,7 @@ def failure_of(tmp_path, text):
     ('Fatal Python error: bool_dealloc: deallocating True\nSending process 7 closing signal SIGTERM', 'abort'),
     ('NCCL WARN Duplicate GPU detected : rank 3 and rank 2\nRuntimeError: NCCL error: invalid usage', 'no_device'),
     ("0 examples [00:00, ? examples/s]Failed to load JSON from file 'a.jsonl' with error", 'bad_dataset'),
-    ('ArrowInvalid: JSON parse error: Missing a comma in row 4', 'bad_dataset'),
+    ('datasets.exceptions.DatasetGenerationError: An error occurred', 'bad_dataset'),
     ('RuntimeError: CUDA Error: out of memory at allocator.cpp:9', 'oom'),
     ('ImportError: No module named peft', 'missing_package'),
     (f'{HEADING}  File "/env/tr', 'cut_traceback'),

@@ -245,6 +245,7 @@ def test_time_stamps_without_steps_give_a_trend_by_lines(tmp_path):
 
 def test_one_evaluation_between_two_distant_lines_is_shared_among_their_steps(tmp_path):
     line = '{{"{}": {}, "global_step/max_steps": "{}/900", "elapsed_time": "{}s"}}\n'.format
-    (tmp_path / 'a.log').write_text(line('loss', 1, 100, 1000) + line('eval_runtime', 50, 100, 1050) + line('loss', 1, 200, 2050))
+    (tmp_path /
+     'a.log').write_text(line('loss', 1, 100, 1000) + line('eval_runtime', 50, 100, 1050) + line('loss', 1, 200, 2050))
     speed = explained(tmp_path / 'a.log')['speed']
     assert (speed['step_s'], speed['pause_s']) == approx((10, 0.5))

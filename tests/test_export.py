@@ -1,7 +1,7 @@
 import pytest
 import re
-import shutil
 import shlex
+import shutil
 import subprocess
 import sys
 

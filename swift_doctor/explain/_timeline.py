@@ -160,7 +160,8 @@ def _from_clock(progress: Progress, log: LoggedSteps) -> Timeline:
     starts, ends = _enough_stretches(elapsed, np.array(progress.attempts), tick)
     spent, evaluating = elapsed[ends] - elapsed[starts], _evaluations(log, steps[starts], steps[ends])
     seconds = (spent - evaluating).clip(tick / 2) / (steps[ends] - steps[starts])
-    timeline = Timeline(steps[ends], seconds, spread_pauses(steps[ends], evaluating, steps[starts]), starts=steps[starts])
+    timeline = Timeline(
+        steps[ends], seconds, spread_pauses(steps[ends], evaluating, steps[starts]), starts=steps[starts])
     if 'memory(GiB)' in progress.columns:
         timeline.memory['reserved_mib'] = np.array(progress.columns['memory(GiB)'])[ends].clip(0, _MOST_GIB) * 1024
     return timeline
