@@ -194,14 +194,14 @@ def test_an_order_that_is_not_known_names_its_reason(model, dataset, tmp_path, c
     assert message in refusal(tmp_path, 'rows', tmp_path, '--step', changes.get('max_steps', 1)).stderr
 
 
-@pytest.mark.parametrize('prefix', ['', '2026-01-02T03:04:05.678Z ', '[node-1 0]: '])
-def test_the_arguments_in_a_console_log(tmp_path, prefix):
+@pytest.mark.parametrize('form', ['{}', '2026-01-02T03:04:05.678Z {}', '[node-1 0]: {}', '{:100}'])
+def test_the_arguments_in_a_console_log(tmp_path, form):
     attempt = ('[INFO:swift] rank: 0, local_rank: 0, world_size: {0}, local_world_size: 2\n'
                "[INFO:swift] args: SftArguments(\n_n_gpu=-1,\ndataset=['a,b.jsonl'],\nseed={0},\nsystem=你好,\n"
                'max_steps=3\n,\ntemplate=x,\n)\n'
                '[INFO:swift] Using environment variable `MAX_PIXELS`, Setting max_pixels: 100{0}.\n'
                '[INFO:swift] Using environment variable `LD_PRELOAD`, Setting ld_preload: x.\n')
-    text = ''.join(prefix + line for line in (attempt.format(4) + attempt.format(8)).splitlines(True))
+    text = ''.join(form.format(line) + '\n' for line in (attempt.format(4) + attempt.format(8)).splitlines())
     (tmp_path / 'a.log').write_text(text, encoding='gbk', newline='\r\n')
     logged = read_logged([tmp_path / 'a.log'])
     assert logged.arguments == dict(

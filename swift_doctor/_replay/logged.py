@@ -11,15 +11,15 @@ from swift_patch.diagnostics._schema import MEDIA_VARIABLE
 from ..runs.decoding import read_chunks, readable
 
 _START = re.compile(r'rank: -?\d{1,6}, local_rank: -?\d{1,6}, world_size: (\d{1,9})')
-_ARGUMENTS = re.compile(r'args: (?:Sft|Pretrain|RLHF|Train|Megatron\w{1,20})Arguments\(\n')
+_ARGUMENTS = re.compile(r'args: (?:Sft|Pretrain|RLHF|Train|Megatron\w{1,20})Arguments\([ \t]*\n')
 _LONGEST_ARGUMENTS = 1 << 20  # In characters. Some 400 arguments take 10,000, and a system prompt adds its own.
 _ARGUMENT = re.compile(r'([a-z_]\w*)=(.*)')
-_VARIABLE = re.compile(r'Using environment variable `(\w{1,60})`, Setting \w{1,60}: (.{0,1000})\.$', re.MULTILINE)
+_VARIABLE = re.compile(r'Using environment variable `(\w{1,60})`, Setting \w{1,60}: (.{0,1000})\. *$', re.MULTILINE)
 _UNSET_VARIABLE = re.compile(r'through the environment variable: `(\w{1,60})`')
 _SPREAD = r'([\d.]{1,20})[^\s,]{1,8}?([\d.]{8,20}), min=([\d.]{1,20}), max=([\d.]{1,20}), size=(\d{1,12})'
 _FIRST_MATCHES = {
     'version': re.compile(r'swift\.__version__: ([\w.+]{1,40})'),
-    'rows': re.compile(r'train_dataset: Dataset\(\{\n.{0,2000}\n.{0,200}?num_rows: (\d{1,12})'),
+    'rows': re.compile(r'train_dataset: Dataset\(\{ *\n.{0,2000}\n.{0,200}?num_rows: (\d{1,12})'),
     'first_row': re.compile(r'INPUT_IDS\] \[([-\d, ]+)\]'),
     'lengths': re.compile(r'Dataset Token Length: ' + _SPREAD),
 }
@@ -155,6 +155,8 @@ def _split_arguments(text: str) -> dict[str, str]:
     A value may have several lines. Every line may start with a time or a host, which has as many words each time.
     """
     lines = text.split('\n')
+    if lines[0] != lines[0].rstrip():  # They were copied from a terminal, which pads them.
+        lines = [line.rstrip() for line in lines]
     first = re.search(r'(?<!\S)[a-z_]\w*=\S*,$', lines[0])
     if first is None:
         return {}
