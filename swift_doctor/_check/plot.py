@@ -1,16 +1,15 @@
 """A report as a picture: the work of each step and its lengths."""
 from __future__ import annotations
 
-import math
 import numpy as np
 from matplotlib.figure import Figure
 from pathlib import Path
 
 from .._data_catalogue import say
 from ..errors import DoctorError
+from ..explain._plot import _point_starts, _thinned
 from .report import Report, Series
 
-_MOST_POINTS = 600  # About one for each pixel.
 _TOKEN_COLOUR, _PADDING_COLOUR, _HEAVIEST_COLOUR = '#56b4e9', '#dddddd', '#d55e00'
 
 
@@ -24,21 +23,18 @@ def save_plot(report: Report, path: Path) -> None:
 
 
 def _figure(report: Report, series: Series) -> Figure:
-    starts = np.arange(0, len(series.steps), math.ceil(len(series.steps) / _MOST_POINTS))
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values.astype(float), starts) / np.diff(starts, append=len(values))
-
-    figure, steps = Figure(figsize=(10, 5), layout='constrained'), mean(series.steps)
+    figure, steps = Figure(figsize=(10, 5), layout='constrained'), _thinned(series.steps)
     work, lengths = figure.subplots(2, sharex=True)
     labels, colours = [say('plot.tokens'), say('plot.padding')], [_TOKEN_COLOUR, _PADDING_COLOUR]
-    work.stackplot(steps, mean(series.tokens), mean(series.padded - series.tokens), labels=labels, colors=colours)
+    work.stackplot(
+        steps, _thinned(series.tokens), _thinned(series.padded - series.tokens), labels=labels, colors=colours)
     work.set_ylabel(say('plot.positions'))
     is_sample = report.totals is not None and report.totals.sample is not None
     work.set_title(say('plot.sample_title') if is_sample else say('plot.title'), loc='left')
     # A mean would hide the one long row that matters.
-    lengths.plot(steps, np.maximum.reduceat(series.longest, starts), linewidth=0.9, label=say('plot.longest'))
-    lengths.plot(steps, mean(series.mean), linewidth=0.9, label=say('plot.mean'))
+    longest = np.maximum.reduceat(series.longest, _point_starts(series.longest))
+    lengths.plot(steps, longest, linewidth=0.9, label=say('plot.longest'))
+    lengths.plot(steps, _thinned(series.mean), linewidth=0.9, label=say('plot.mean'))
     lengths.set(xlabel=say('plot.steps'), ylabel=say('plot.lengths'))
     for axis in (work, lengths):
         label = say('plot.heaviest') if axis is work else None

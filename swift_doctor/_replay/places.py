@@ -64,7 +64,9 @@ def relocated(settings: Settings, moved: Moved) -> Settings:
     if empty := [name for each in entries.values() for name, suffix in each if re.search('#0+$', suffix)]:
         raise DoctorError(say('places.no_rows', path=empty[0]))
     cached = {name for argument in DATASET_ARGUMENTS[2:] for name, _ in entries[argument]}
-    lost = [name for name in names if name not in now and (is_missing(name) or name in cached - _existing(names))]
+    lost = [
+        name for name in names if name not in now and (is_missing(name) or name in cached and not os.path.exists(name))
+    ]
     if lost:
         paths = ', '.join(lost)
         raise DoctorError(
@@ -72,10 +74,6 @@ def relocated(settings: Settings, moved: Moved) -> Settings:
     values = {key: [now.get(name, name) + suffix for name, suffix in each] for key, each in entries.items()}
     model = moved.model or (model_of(settings.values) if settings.is_final else settings.values['model'])
     return replace(settings, values={**settings.values, **values, 'model': model})
-
-
-def _existing(names: Sequence[str]) -> set[str]:
-    return set(filter(os.path.exists, names))
 
 
 def _matched(names: Sequence[str], given: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -87,7 +85,7 @@ def _matched(names: Sequence[str], given: Sequence[str]) -> Iterator[tuple[str, 
             yield namesakes[0], path
             open_names.remove(namesakes[0])
             open_paths.remove(path)
-    gone = [name for name in open_names if name not in _existing(open_names)]
+    gone = [name for name in open_names if not os.path.exists(name)]
     places = next((each for each in (list(filter(is_missing, gone)), gone, open_names) if len(each) == len(open_paths)),
                   None)
     if open_paths and places is None:

@@ -12,9 +12,8 @@ from typing import Any
 from .._data_catalogue import say
 from ..errors import DoctorError
 from ..runs._arguments import SavedArguments
+from ..runs._limits import MOST_RANKS
 from .logged import Logged
-
-MOST_RANKS = 100_000  # Far above any real run. More is a damaged file, and would take hours to deal out.
 
 
 @dataclass(frozen=True)

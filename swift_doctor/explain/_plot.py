@@ -58,8 +58,13 @@ def _figure(diagnosis: Diagnosis) -> Figure:
     return figure
 
 
+def _point_starts(values: np.ndarray) -> np.ndarray:
+    """The first entry of each point that is drawn."""
+    return np.arange(0, len(values), math.ceil(len(values) / MOST_POINTS))
+
+
 def _thinned(values: np.ndarray) -> np.ndarray:
-    starts = np.arange(0, len(values), math.ceil(len(values) / MOST_POINTS))
+    starts = _point_starts(values)
     return np.add.reduceat(values.astype(float), starts) / np.diff(starts, append=len(values))
 
 
