@@ -3,7 +3,6 @@ from __future__ import annotations
 
 import argparse
 import io
-import json
 import os
 import shlex
 import sys
@@ -11,20 +10,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ._data_catalogue import say
+from ._catalogue import say
+from ._commands import compare, explain
+from ._commands.console import note, show
+from ._commands.needs import require_folder_of, require_stack
 from .errors import DoctorError
-from .text import json_text, printable
+from .text import json_text
 
 if TYPE_CHECKING:
     from ._replay.places import Moved
-
-
-def _say(text: str) -> None:
-    print(printable(text))
-
-
-def _note(text: str) -> None:
-    print(printable(f'swift-doctor: {text}'), file=sys.stderr)
 
 
 def _apply(args: argparse.Namespace) -> None:
@@ -37,20 +31,20 @@ def _apply(args: argparse.Namespace) -> None:
         require_patchable_copy(target)
         copy = make_copy(target, args.copy_to)
         if copy.refreshed:
-            _say(f'The copy was out of date. It now follows {target}.')
+            show(f'The copy was out of date. It now follows {target}.')
         target = copy.target
-    _say(f'Applied the patch to {target}.' if operations.apply(target) else f'Already applied to {target}.')
+    show(f'Applied the patch to {target}.' if operations.apply(target) else f'Already applied to {target}.')
     if args.copy_to:
-        _say(f'Train with: PYTHONPATH={shlex.quote(str(target.package.parent))} swift sft ...')
+        show(f'Train with: PYTHONPATH={shlex.quote(str(target.package.parent))} swift sft ...')
     if target.release > NEWEST_TESTED:
-        _note(f'the anchors were found, but {target.version} is newer than any tested release.')
+        note(f'the anchors were found, but {target.version} is newer than any tested release.')
 
 
 def _revert(args: argparse.Namespace) -> None:
     from .patching import operations
     from .patching.target import Target
     target = Target.find(args.target)
-    _say(f'Reverted {target}.' if operations.revert(target) else f'Nothing to revert in {target}.')
+    show(f'Reverted {target}.' if operations.revert(target) else f'Nothing to revert in {target}.')
 
 
 def _status(args: argparse.Namespace) -> None:
@@ -59,44 +53,12 @@ def _status(args: argparse.Namespace) -> None:
     from .patching.target import Target
     target = Target.find(args.target)
     status = examine(target)
-    _say('\n'.join([f'{status.state}: {target}', STATES[status.state], *status.details]))
+    show('\n'.join([f'{status.state}: {target}', STATES[status.state], *status.details]))
 
 
 def _demo(args: argparse.Namespace) -> None:
     from .demo.story import run_demo
     run_demo(args.out)
-
-
-def _explain(args: argparse.Namespace) -> None:
-    from .explain._json import as_json
-    from .explain._pipeline import diagnose_files
-    from .explain._text import as_text
-    from .runs.discovery import discover
-    if args.replay:
-        _require_stack('explain --replay')
-        _require_folder_of(args.plot)
-        from ._replay.explained import diagnose_with_replay
-        diagnosis = diagnose_with_replay(discover(args.paths), _moved(args), _note)
-    elif args.dataset or args.model:
-        raise DoctorError(say('cli.needs_replay'))
-    else:
-        diagnosis = diagnose_files(discover(args.paths))
-    _say(json.dumps(as_json(diagnosis), indent=2) if args.json else as_text(diagnosis))
-    if args.plot:
-        from .explain._plot import save_plot
-        save_plot(diagnosis, args.plot)
-
-
-def _require_stack(command: str) -> None:
-    """Before the command's imports, which need it."""
-    from .patching._requirements import require_training_stack
-    require_training_stack(command)
-
-
-def _require_folder_of(path: Path | None) -> None:
-    """Before a replay, which may take long."""
-    if path is not None and not path.parent.is_dir():
-        raise DoctorError(say('places.missing', path=path.parent))
 
 
 def _moved(args: argparse.Namespace) -> Moved:
@@ -109,28 +71,28 @@ def _rows(args: argparse.Namespace) -> None:
         raise DoctorError(say('cli.needs_skip_file'))
     if args.validation and args.step:
         raise DoctorError(say('cli.validation_has_no_step'))
-    _require_stack('rows')
+    require_stack('rows')
     from .rows._listing import Question
     from .rows.lookup import _answer
     from .rows.output import to_json, to_text, write_skip_file
     question = Question(args.step, args.rank, args.validation, args.full, args.encode_all, bool(args.skip_file))
-    listing = _answer(args.run, question, _moved(args), _note)
-    _say(json_text(to_json(listing)) if args.json else to_text(listing))
+    listing = _answer(args.run, question, _moved(args), note)
+    show(json_text(to_json(listing)) if args.json else to_text(listing))
     for note in listing.notes:
-        _note(note)
+        note(note)
     if args.skip_file:
-        _note(write_skip_file(listing, args.skip_file, args.longest, args.line))
+        note(write_skip_file(listing, args.skip_file, args.longest, args.line))
     if listing.problem:
         raise DoctorError(listing.problem)
 
 
 def _check(args: argparse.Namespace) -> None:
-    _require_stack('check')
-    _require_folder_of(args.plot)
+    require_stack('check')
+    require_folder_of(args.plot)
     from ._check.check import Request, check
     from ._check.output import as_json, as_text
-    report = check(Request(args.words, args.ranks, args.sample, args.rehearse, args.dataset, args.model), _note)
-    _say(json_text(as_json(report)) if args.json else as_text(report))
+    report = check(Request(args.words, args.ranks, args.sample, args.rehearse, args.dataset, args.model), note)
+    show(json_text(as_json(report)) if args.json else as_text(report))
     if args.plot:
         from ._check.plot import save_plot
         save_plot(report, args.plot)
@@ -138,7 +100,7 @@ def _check(args: argparse.Namespace) -> None:
 
 def _export(args: argparse.Namespace) -> None:
     from .export.series import export
-    _say('\n'.join(export(args.target, args.out)))
+    show('\n'.join(export(args.target, args.out)))
 
 
 def _count(text: str) -> int:
@@ -152,7 +114,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog='swift-doctor', description='Patch ms-swift to survive cuDNN attention failures, and explain its runs.')
     commands = parser.add_subparsers(required=True, metavar='COMMAND')
 
-    def command(name: str, run: Callable[[argparse.Namespace], None], summary: str) -> Callable[..., object]:
+    def command(name: str, run: Callable[[argparse.Namespace], object], summary: str) -> Callable[..., object]:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.set_defaults(run_command=run)
         return sub.add_argument
@@ -169,12 +131,18 @@ def build_parser() -> argparse.ArgumentParser:
     add = command('demo', _demo, 'train stock beside patched on a tiny model, with cuDNN simulated')
     add('--out', type=Path, metavar='DIR', help='keep the runs, their logs and the plot in this new folder')
 
-    add = command('explain', _explain, 'say why the speed changed and what killed the run')
+    add = command('explain', explain.run, 'say why the speed changed and what killed the run')
     add('paths', nargs='+', metavar='PATH', help='a run folder, its parent, a console log, or - for standard input')
     add('--json', action='store_true', help='print JSON')
     add('--plot', type=Path, metavar='FILE', help='draw step time, lengths and memory (.png, .svg or .pdf)')
     add('--replay', action='store_true', help='for a run that was not patched: rebuild the lengths of each step')
     add_places(add)
+
+    add = command('compare', compare.run, 'say why one run is faster than another')
+    add('a', metavar='A', help='a run folder, its parent, or a console log')
+    add('b', metavar='B', help='the same, of the other run')
+    add('--json', action='store_true', help='print JSON')
+    add('--plot', type=Path, metavar='FILE', help='draw one run over the other (.png, .svg or .pdf)')
 
     add = command('rows', _rows, 'list the dataset rows of the fatal micro-batch, or of any step')
     add('run', nargs='+', metavar='RUN', help='a run folder or its parent, and its console log; for each node')
@@ -214,9 +182,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (DoctorError, OSError) as error:
-        _note(f'error: {error}')
+        note(f'error: {error}')
         return 1
     except KeyboardInterrupt:
-        _note('interrupted')
+        note('interrupted')
         return 130
     return 0

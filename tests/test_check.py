@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.replayed import recorded
-from swift_doctor import _data_catalogue
+from swift_doctor._catalogue import ENGLISH, _data
 from swift_doctor._check import plan, report
 from swift_doctor._replay.command import parse_command
 from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_row, to_argv, write_jsonl
@@ -248,7 +248,8 @@ def test_a_wrong_command_gets_its_cause(tmp_path, words, message):
 
 def test_the_catalogue_has_each_sentence_with_its_placeholders_and_no_other():
     sources = [
-        path for path in (REPO / 'swift_doctor').rglob('*.py') if '_data_catalogue' in str(path) + path.read_text()
+        path for part in ('_replay/*', 'rows/*', '_check/*', '_commands/*', 'cli', '_catalogue/__init__')
+        for path in (REPO / 'swift_doctor').glob(f'{part}.py')
     ]
     calls = [node for path in sources for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
     uses = [(call.args[0].value, {keyword.arg
@@ -256,7 +257,7 @@ def test_the_catalogue_has_each_sentence_with_its_placeholders_and_no_other():
             if getattr(call.func, 'id', '') == 'say' and isinstance(call.args[0], ast.Constant)]
     families = dict(kind=report.PROBLEM_KINDS, weight=plan.WEIGHTS, outcome=report.OUTCOMES)
     uses += [(f'{family}.{name}', set()) for family, names in families.items() for name in names]
-    assert {code for code, _ in uses} == set(_data_catalogue.ENGLISH)
+    assert {code for code, _ in uses} >= set(_data.ENGLISH)
     for code, figures in uses:
         assert {name
-                for _, name, _, _ in string.Formatter().parse(_data_catalogue.ENGLISH[code]) if name} == figures, code
+                for _, name, _, _ in string.Formatter().parse(ENGLISH[code]) if name} == figures, code

@@ -13,7 +13,7 @@ IN_THE_RANK = {
     'run': '_run _events _settings',
     None: '__init__ messages _signals hooks step_tracker',  # what all use, and what is kept for compatibility
 }
-IN_THE_TOOL = {'cli': 'cli', 'entry': 'explain', 'words': None}
+IN_THE_TOOL = {'cli': 'cli', '_commands': 'cli', 'entry': 'explain', 'words': None}
 COMMANDS = ('patching', 'export', 'rows', 'demo', '_replay', '_check')
 
 

@@ -13,7 +13,7 @@ import time
 
 from benchmarks.synthetic import console_lines, simulate, write_records
 from swift_doctor import _catalogue
-from swift_doctor._catalogue import ENGLISH
+from swift_doctor._catalogue import ENGLISH, _compare, _data
 from swift_doctor.explain import _plot, _series, _speed
 from swift_doctor.explain._diagnosis import diagnose
 from swift_doctor.explain._findings import Certainty
@@ -48,7 +48,7 @@ NAMED_STAGES = {
     'diagnosis': 'explain.attribution explain.trend',
     'rendering': 'explain._json explain._plot explain._text explain._wording',
     'entry': 'explain._conversions explain._pipeline explain._public_types',
-    'words': '_catalogue errors text',
+    'words': '_catalogue _layout errors text',
 }
 MAY_IMPORT = {
     'facts': set(),
@@ -178,7 +178,7 @@ def uses_of_codes():
 
 def test_the_catalogue_has_each_sentence_with_its_placeholders_and_no_other():
     uses = list(uses_of_codes())
-    assert {code for code, _ in uses} == set(ENGLISH)
+    assert {code for code, _ in uses} == set(ENGLISH) - {*_data.ENGLISH, *_compare.ENGLISH}
     for code, figures in uses:
         assert placeholders(ENGLISH[code]) == figures, code
 
@@ -191,7 +191,7 @@ def test_no_code_is_in_the_catalogue_twice():
 
 def test_the_catalogue_names_no_flag_of_a_trainer():
     """Flags come from `_settings`, which spells them for each tool and is tried on ms-swift."""
-    assert re.findall('`--[^`]+`', str(ENGLISH)) == []
+    assert re.findall('`--[^`]+`', str({code: ENGLISH[code] for code, _ in uses_of_codes()})) == []
 
 
 def test_what_is_only_likely_says_so():

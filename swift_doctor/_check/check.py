@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._data_catalogue import say
+from .._catalogue import say
 from .._replay.batches import Batches, work_of
 from .._replay.command import Command, command_of, parse_command, settings_of_command
 from .._replay.environment import Tell, as_in_the_run

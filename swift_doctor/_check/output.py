@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..rows._listing import Candidate
 from ..text import one_line
 from .plan import EVALUATION

@@ -5,7 +5,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from pathlib import Path
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ..explain._plot import _point_starts, _thinned
 from .report import Report, Series
@@ -30,7 +30,7 @@ def _figure(report: Report, series: Series) -> Figure:
         steps, _thinned(series.tokens), _thinned(series.padded - series.tokens), labels=labels, colors=colours)
     work.set_ylabel(say('plot.positions'))
     is_sample = report.totals is not None and report.totals.sample is not None
-    work.set_title(say('plot.sample_title') if is_sample else say('plot.title'), loc='left')
+    work.set_title(say('plot.sample_title') if is_sample else say('plot.work_title'), loc='left')
     # A mean would hide the one long row that matters.
     longest = np.maximum.reduceat(series.longest, _point_starts(series.longest))
     lengths.plot(steps, longest, linewidth=0.9, label=say('plot.longest'))

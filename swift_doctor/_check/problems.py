@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._data_catalogue import say
+from .._catalogue import say
 from .._replay.replay import Replay
 from .._replay.table import RowTable
 from ..rows._listing import Candidate

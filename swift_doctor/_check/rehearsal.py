@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._data_catalogue import say
+from .._catalogue import say
 from .._replay.command import Command
 from .._replay.environment import Tell
 from .._replay.settings import Settings, as_words

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..runs._blocks import STDIN, read_blocks
 from ..runs.discovery import Sources
 from .environment import Tell

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 from unittest.mock import patch
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ..text import one_line
 from .settings import Settings, arguments_class, as_words

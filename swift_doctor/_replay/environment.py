@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from unittest.mock import patch
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ..text import one_line
 

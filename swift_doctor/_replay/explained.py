@@ -1,7 +1,7 @@
 """`explain --replay`: the facts of a run, with the micro-batches that a replay adds to them."""
 from __future__ import annotations
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ..explain._diagnosis import diagnose
 from ..explain._findings import Diagnosis

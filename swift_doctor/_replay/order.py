@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from .batches import Batches
 from .samplers import AccelerateSampler, Lengths, Sampler, SwiftSampler, grouping_once

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ..text import one_line
 from .environment import changed_variables

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
-from .._data_catalogue import say
+from .._catalogue import say
 from ..runs._arguments import read_saved
 from ..runs.discovery import Sources
 from ..runs.records import Rank

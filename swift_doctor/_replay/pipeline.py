@@ -4,7 +4,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ..runs._facts import REPLAYED_PAIRS, REPLAYED_TASKS
 from ..text import one_line

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from .environment import PLUGIN_ARGUMENTS
 from .settings import Settings

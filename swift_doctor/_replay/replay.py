@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from .._data_catalogue import duration, say
+from .._catalogue import duration, say
 from ..errors import DoctorError
 from ..text import one_line
 from .batches import Batches, Layout

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from .settings import Settings
 

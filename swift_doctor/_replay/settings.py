@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ..runs._arguments import SavedArguments
 from ..runs._limits import MOST_RANKS

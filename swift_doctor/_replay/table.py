@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from swift_patch.diagnostics._row_ids import Row
-from .._data_catalogue import say
+from .._catalogue import say
 from .measure import MEASURE, NOT_COUNTED, Measure, Measurer
 from .origins import ORIGIN, Part
 

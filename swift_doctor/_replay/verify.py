@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from swift_patch.diagnostics.batches import row_sequences
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from .batches import Batches
 from .logged import Line, Logged

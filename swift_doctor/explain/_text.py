@@ -1,25 +1,20 @@
 """A diagnosis as text. It lays out what was found, and decides nothing."""
 from __future__ import annotations
 
-import re
-import textwrap
 from collections.abc import Iterable, Iterator
 
 from .._catalogue import say
-from ..text import one_line, printable
+from .._layout import wrapped
+from ..text import one_line
 from ._findings import Certainty, Diagnosis, Failure, SpeedVerdict
 from ._wording import listed, paragraph, word
 
-WIDTH = 110
-_INDENT, _WRAP_INDENT = '  ', '     '
+_INDENT = '  '
 # All must fit on one screen. The JSON has more of the evidence, and all recoveries.
 _SOURCE_CHARS, _EVIDENCE_CHARS, _NOTE_CHARS, _LISTED_RECOVERIES = 200, 200, 300, 4
 _NAMED_PHASES = ('setup', 'eval', 'save')  # A step without a phase is one of training.
 _WHOLE_SECONDS_FROM = 100  # Three digits would turn into an exponent soon after.
 _LEAST_PAUSE_SHARE = 0.02  # Less does not show in three digits.
-# What is to be pasted stands in backticks. A command quotes its paths, which may have backticks of their own.
-_TO_PASTE = re.compile(r"""`swift-doctor(?:'[^']*'|"'"|[^`'"])*`|`[^`]*`""")
-_UNBREAKABLE_SPACE = '\0'  # No printable text has it.
 
 
 def as_text(diagnosis: Diagnosis) -> str:
@@ -32,13 +27,7 @@ def as_text(diagnosis: Diagnosis) -> str:
         *_note_lines(diagnosis),
         *([] if failure is None else _remedy_lines(failure)),
     ]
-    return '\n'.join(map(_wrapped, lines))
-
-
-def _wrapped(line: str) -> str:
-    wrap = textwrap.TextWrapper(WIDTH, subsequent_indent=_WRAP_INDENT, break_long_words=False, break_on_hyphens=False)
-    line = _TO_PASTE.sub(lambda match: match[0].replace(' ', _UNBREAKABLE_SPACE), printable(line))
-    return wrap.fill(line).replace(_UNBREAKABLE_SPACE, ' ')
+    return '\n'.join(map(wrapped, lines))
 
 
 def _no_failure(diagnosis: Diagnosis) -> str:

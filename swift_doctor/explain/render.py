@@ -4,13 +4,14 @@ from __future__ import annotations
 from typing import Any
 
 from .._catalogue import say
+from .. import _layout
 from . import _text
 from ._conversions import to_diagnosis
 from ._json import as_json
 from ._public_types import Report
 from ._series import COSTS
 
-WIDTH = _text.WIDTH
+WIDTH = _layout.WIDTH
 CAUSE_NAMES = {cost: say(f'cost.{cost}') for cost in COSTS}
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..text import printable
 from .wanted import RecordedRow
 

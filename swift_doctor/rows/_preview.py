@@ -4,7 +4,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._data_catalogue import say
+from .._catalogue import say
 from ..text import one_line, printable
 
 _TEXT_CHARS, _PATH_CHARS = 40, 200

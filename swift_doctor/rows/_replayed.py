@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from swift_patch.diagnostics._row_ids import content_hash, token_hashes
-from .._data_catalogue import say
+from .._catalogue import say
 from .._replay.batches import Batches, work_of
 from .._replay.environment import Tell
 from .._replay.past import PastRun, past_run

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from swift_patch.diagnostics._schema import RowId, SkipEntry
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ._listing import Candidate, Listing
 from .wanted import RecordedRow

@@ -3,7 +3,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._data_catalogue import say
+from .._catalogue import say
 from .._replay.replay import Replay
 from ..errors import DoctorError
 from ..explain._clues import Clue

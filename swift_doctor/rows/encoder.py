@@ -7,7 +7,7 @@ from typing import Any
 
 from swift_patch.diagnostics._row_ids import Row, token_hashes
 from swift_patch.diagnostics.batches import vocabulary_hash
-from .._data_catalogue import say
+from .._catalogue import say
 from .._replay.environment import PLUGIN_ARGUMENTS, Tell, import_plugins
 from .._replay.places import model_of
 from ..errors import DoctorError

@@ -10,7 +10,7 @@ from typing import Any
 
 from swift_patch.diagnostics._row_ids import content_hash
 from swift_patch.diagnostics._schema import Kind
-from .._data_catalogue import say
+from .._catalogue import say
 from .._replay.attempt import one_attempt
 from .._replay.environment import Tell, as_in_the_run
 from .._replay.logged import read_logged

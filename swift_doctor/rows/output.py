@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from swift_patch.diagnostics import _schema
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ..patching._lock import LOCK_NAME, locked
 from ..patching.target import replace_file

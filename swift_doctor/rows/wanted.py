@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from swift_patch.diagnostics._schema import Kind
-from .._data_catalogue import say
+from .._catalogue import say
 from ..errors import DoctorError
 from ..explain._pipeline import recorded_failure
 from ..runs.records import Rank, read_step

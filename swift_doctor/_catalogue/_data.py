@@ -1,17 +1,13 @@
-"""Every sentence and label of the commands that read a run's data: `rows`, `check` and the replay.
-
-It has the form of `_catalogue`, which holds those of `explain`. No code may look at what `say` returns.
-"""
-from __future__ import annotations
+"""What the commands say that read a run's data: `rows`, `check` and the replay."""
 
 _GIVE_DATASET = 'Give the files as they were with --dataset FILE...'
 _GIVE_MODEL = 'Give the folder of the model, or of a full checkpoint, with --model DIR.'
 _PATCH_INSTEAD = 'A patched run (`swift-doctor apply`) records its lengths and rows.'
 
 ENGLISH = {
-    'time.seconds': '{count:.0f} s',
-    'time.minutes': '{count:.0f} min',
-    'time.hours': '{count:.1f} h',
+    'duration.seconds': '{count:.0f} s',
+    'duration.minutes': '{count:.0f} min',
+    'duration.hours': '{count:.1f} h',
 
     # The command line
     'cli.needs_replay': '--dataset and --model are for --replay, which was not given.',
@@ -236,11 +232,9 @@ ENGLISH = {
     'gain.some': '{saved:.0%} fewer with {flags}',
     'gain.packing': 'up to {saved:.0%} fewer with {flags}',
     'gain.fewer_steps': ' (about {steps:,} steps, each with more rows)',
-    'plot.title': 'The work of each step, on its slowest rank',
+    'plot.work_title': 'The work of each step, on its slowest rank',
     'plot.sample_title': 'The work of a sample of the steps, on their slowest rank',
-    'plot.steps': 'step',
     'plot.positions': 'positions a step',
-    'plot.lengths': 'tokens a row',
     'plot.tokens': 'tokens',
     'plot.padding': 'padding',
     'plot.longest': 'longest',
@@ -274,17 +268,3 @@ ENGLISH = {
     'rehearsal.of_sample': 'These were the heaviest of the sample. The run may have heavier ones.',
     'rehearsal.log': 'Its console is kept in {path}',
 }  # yapf: disable
-
-_MINUTE, _HOUR = 60, 3600
-
-
-def say(code: str, /, **figures: object) -> str:
-    return ENGLISH[code].format(**figures)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 2 * _MINUTE:
-        return say('time.seconds', count=max(1, seconds))
-    return say(
-        'time.minutes', count=seconds / _MINUTE) if seconds < 2 * _HOUR else say(
-            'time.hours', count=seconds / _HOUR)

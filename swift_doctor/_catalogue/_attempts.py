@@ -1,0 +1,3 @@
+"""What `explain` says of several attempts, and of the way back to training."""
+
+ENGLISH: dict[str, str] = {}

@@ -1,0 +1,3 @@
+"""What `compare` says."""
+
+ENGLISH: dict[str, str] = {}

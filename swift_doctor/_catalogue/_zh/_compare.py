@@ -1,0 +1,3 @@
+"""What `compare` says."""
+
+CHINESE: dict[str, str] = {}

@@ -1,0 +1,14 @@
+"""All that the commands print passes through here."""
+from __future__ import annotations
+
+import sys
+
+from ..text import printable
+
+
+def show(text: str) -> None:
+    print(printable(text))
+
+
+def note(text: str) -> None:
+    print(printable(f'swift-doctor: {text}'), file=sys.stderr)

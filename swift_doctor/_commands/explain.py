@@ -1,0 +1,33 @@
+"""`explain`."""
+from __future__ import annotations
+
+import argparse
+import json
+
+from .._catalogue import say
+from ..errors import DoctorError
+from .console import note, show
+from .needs import require_folder_of, require_stack
+
+
+def run(args: argparse.Namespace) -> bool:
+    """Whether the run has failed or stalled."""
+    from ..explain._json import as_json
+    from ..explain._pipeline import diagnose_files
+    from ..explain._text import as_text
+    from ..runs.discovery import discover
+    if args.replay:
+        require_stack('explain --replay')
+        require_folder_of(args.plot)
+        from .._replay.explained import diagnose_with_replay
+        from .._replay.places import Moved
+        diagnosis = diagnose_with_replay(discover(args.paths), Moved.of(args.dataset, args.model), note)
+    elif args.dataset or args.model:
+        raise DoctorError(say('cli.needs_replay'))
+    else:
+        diagnosis = diagnose_files(discover(args.paths))
+    show(json.dumps(as_json(diagnosis), indent=2) if args.json else as_text(diagnosis))
+    if args.plot:
+        from ..explain._plot import save_plot
+        save_plot(diagnosis, args.plot)
+    return diagnosis.failure is not None
