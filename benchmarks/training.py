@@ -1,72 +1,72 @@
-"""Step time and peak memory of `swift sft`: stock, patched, two other remedies, and no padding at all (the limit)."""
+"""Step time and peak memory of `swift sft` on a CPU: stock, patched, and one row at a time (the limit)."""
 from __future__ import annotations
 
 import argparse
-import random
-import statistics
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 from tqdm import tqdm
-from typing import Any
+from typing import Any, NamedTuple
 
 from swift_doctor.demo._launch import SftRun, patched_copy, stock_copy
-from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model, write_jsonl
+from swift_doctor.demo.workload import CPU_FLAGS
 from .common import measure, print_table, spread
-
-ONE_TOKEN_WORDS = 'the of and to in is that it for on with as was by at from this have or one'.split()
-TEMPLATE_TOKENS = 50
+from .workloads import WORKLOADS
 
 
-def workload(name: str, folder: Path) -> dict[str, Any]:
-    data = folder / 'rows.jsonl'
-    if name == 'smollm':
-        lengths = (1200, 1400, 1600, 1800)  # What four draws from 1,000-2,000 give on average.
-        texts = [' '.join(random.Random(n).choices(ONE_TOKEN_WORDS, k=n - TEMPLATE_TOKENS)) for n in lengths]
-        write_jsonl(data, ({'query': 'Go on.', 'response': text} for text in texts))
-        model = dict(model='HuggingFaceTB/SmolLM2-135M-Instruct', model_type='llama', template='chatml')
-        return dict(model, dataset=data, tuner_type='lora', max_steps=1, per_device_train_batch_size=4)
-    shortest, longest, steps = (1000, 4000, 4) if name == 'long' else (60, 128, 150)
-    make_dataset(data, 4 * steps, shortest - TEMPLATE_TOKENS, longest - TEMPLATE_TOKENS)
-    return dict(
-        model=make_model(folder / 'model', 256, 64), dataset=data, max_steps=steps, per_device_train_batch_size=4)
+class Variant(NamedTuple):
+    copy: str
+    variables: dict[str, str] = {}
+    flags: dict[str, Any] = {}
+
+
+def variants_of(flags: dict[str, Any]) -> dict[str, Variant]:
+    """`mask` is all that release 189d893 did: it drops the mask, and keeps the padding."""
+    one_row = dict(per_device_train_batch_size=1, gradient_accumulation_steps=flags['per_device_train_batch_size'])
+    return {
+        'stock': Variant('stock'),
+        'patched': Variant('patched'),
+        'mask': Variant('patched', {'SWIFT_PADDING_FREE': '0'}),
+        'limit': Variant('stock', flags=one_row),
+    }
+
+
+def in_turns(names: list[str], rounds: int) -> list[str]:
+    """Each round starts with another."""
+    return [name for i in range(rounds) for name in names[i % len(names):] + names[:i % len(names)]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('workload', choices=['long', 'smollm', 'short'])
+    parser.add_argument('workload', choices=WORKLOADS)
     parser.add_argument('--rounds', type=int, default=5)
+    parser.add_argument('--without', nargs='+', choices=['mask', 'limit'], default=[], help='leave these out')
     args = parser.parse_args()
     seconds, peaks, losses = defaultdict(list), defaultdict(list), {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        flags = {**CPU_FLAGS, **workload(args.workload, folder), 'max_length': 8192}
+        flags = {**CPU_FLAGS, **WORKLOADS[args.workload](folder), 'max_length': 8192}
         copies = {'stock': stock_copy(folder / 'stock'), 'patched': patched_copy(folder / 'patched')}
-        variants: dict[str, tuple[str, str, dict[str, Any]]] = {
-            'stock': ('stock', '', {}),
-            'patched (auto)': ('patched', 'auto', {}),
-            'cuDNN switched off': ('patched', 'no_cudnn', {}),
-            'padded to 128': ('stock', '', dict(external_plugins=Path(__file__).with_name('pad_to_128.py'))),
-            'no padding': ('stock', '', dict(per_device_train_batch_size=1, gradient_accumulation_steps=4)),
-        }
-        names = list(variants)
-        order = [name for i in range(args.rounds) for name in names[i % len(names):] + names[:i % len(names)]]
-        for i, name in enumerate(tqdm(order, disable=None)):
-            copy, guard, extra = variants[name]
-            run = SftRun(copies[copy], folder / f'run{i}', {**flags, **extra}, {'SWIFT_SDPA_GUARD': guard})
+        variants = {name: variant for name, variant in variants_of(flags).items() if name not in args.without}
+        for i, name in enumerate(tqdm(in_turns(list(variants), args.rounds), disable=None)):
+            copy, variables, extra = variants[name]
+            run = SftRun(copies[copy], folder / f'run{i}', {**flags, **extra}, variables, inherit_settings=False)
             peaks[name].append(measure(run.command, run.environment)[1])
             last = run.logged_steps()[-1]
             seconds[name].append(last['train_speed(s/it)'])
             losses[name] = last['loss']
-    limit = statistics.median(seconds['no padding'])
-    print_table(['Variant', 'Seconds a step', 'Speed over stock', 'Share of the limit', 'Peak MB', 'Last loss'], [[
+
+    def speed_over(other: str, name: str) -> str:
+        return spread([theirs / own for theirs, own in zip(seconds[other], seconds[name])]) if seconds[other] else ''
+
+    print_table(['Variant', 'Seconds per step', 'Speed over stock', 'Over the limit', 'Peak MB', 'Last loss'], [[
         name,
         spread(seconds[name], 3),
-        spread([stock / own for stock, own in zip(seconds['stock'], seconds[name])]),
-        f'{limit / statistics.median(seconds[name]):.0%}',
+        speed_over('stock', name),
+        speed_over('limit', name),
         spread(peaks[name], 0),
         f'{losses[name]:.6f}',
-    ] for name in names])
+    ] for name in variants])
 
 
 if __name__ == '__main__':

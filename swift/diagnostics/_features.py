@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import Any, Callable
 
-from . import _row_contents, fallback, incidents, prevention, skip, step_stats
+from . import _padding_free, _row_contents, fallback, incidents, prevention, skip, step_stats
 from ._run import Feature, Run, starting
 from ._schema import Kind, Notice
 from ._settings import Settings
@@ -17,6 +17,8 @@ from .messages import _rank, logger, warn
 FEATURES = [
     Feature('the cuDNN fallback', fallback._install),  # makes the guard
     Feature('the prevention of cuDNN failures', prevention._install),  # feature: prevention
+    # Before the statistics, which are to describe what is computed.
+    Feature('padding-free training', _padding_free.install),  # feature: padding_free
     Feature('the step statistics', step_stats._install),  # makes the tracker  # feature: statistics
     Feature('the incident reports', incidents._install),  # feature: incidents
     Feature('the record of media', _row_contents.install),  # feature: incidents

@@ -40,16 +40,11 @@ def is_proven_trainer(trainer: Any) -> bool:
     return type(trainer).__name__ in PROVEN['trainer'] and _package(type(trainer)) == 'swift'
 
 
-def choices(trainer: Any, inputs: Inputs) -> Set[Tuple[str, str]]:
-    """What this run uses, in the terms of `PROVEN`."""
-    args = trainer.args
+def _chosen_by(args: Any) -> Set[Tuple[str, str]]:
     loss_type = getattr(args, 'loss_type', None) or 'default'
     losses = [*loss_type] if isinstance(loss_type, list) else [loss_type]
     losses += [name for option, name in _LOSS_OPTIONS.items() if getattr(args, option, None)]
-    if 'loss_scale' in inputs:
-        losses.append('loss_scale')
     return {
-        ('trainer', type(trainer).__name__),
         *(('loss', name) for name in losses),
         ('optimizer', args.optimizer or 'default'),
         ('optim', getattr(args.optim, 'value', args.optim)),
@@ -57,12 +52,25 @@ def choices(trainer: Any, inputs: Inputs) -> Set[Tuple[str, str]]:
     }
 
 
-def why_unproven(trainer: Any, inputs: Inputs) -> Optional[str]:
+def choices(trainer: Any, inputs: Inputs) -> Set[Tuple[str, str]]:
+    """What this run uses, in the terms of `PROVEN`."""
+    by_data = [('loss', 'loss_scale')] if 'loss_scale' in inputs else []
+    return {('trainer', type(trainer).__name__), *_chosen_by(trainer.args), *by_data}
+
+
+def _unlisted(chosen: Set[Tuple[str, str]]) -> Optional[str]:
+    return next((f'the {kind} {name}' for kind, name in sorted(chosen) if name not in PROVEN[kind]), None)
+
+
+def unlisted_choice(args: Any) -> Optional[str]:  # feature: padding_free
+    return _unlisted(_chosen_by(args))
+
+
+def why_unproven(trainer: Any, inputs: Inputs, also_sensitive: Tuple[str, ...] = ()) -> Optional[str]:
     """Names the first thing that stands in the way. Ask once training has begun, when all hooks are in place."""
     template, config = trainer.template, trainer.model.config
-    for kind, name in sorted(choices(trainer, inputs)):
-        if name not in PROVEN[kind]:
-            return f'the {kind} {name}'
+    if choice := _unlisted(choices(trainer, inputs)):
+        return choice
     if trainer.compute_loss_func is not None:
         return 'a custom loss'
     if template.task_type not in ('causal_lm', 'seq_cls') or template.is_encoder_decoder:
@@ -74,11 +82,11 @@ def why_unproven(trainer: Any, inputs: Inputs) -> Optional[str]:
     if template.task_type == 'seq_cls':  # The head finds the last real token by the id of the padding.
         if getattr(config, 'pad_token_id', None) != template.tokenizer.pad_token_id or trainer.model_meta.is_multimodal:
             return 'this classification head'
-    foreign = (package for code in _code_in_use(trainer) for package in _packages(code) if package not in _LIBRARIES)
-    return next((f'code from {package}' for package in foreign), None)
+    packages = (package for code in _code_in_use(trainer, _SENSITIVE + also_sensitive) for package in _packages(code))
+    return next((f'code from {package}' for package in packages if package not in _LIBRARIES), None)
 
 
-def _code_in_use(trainer: Any) -> Iterator[object]:
+def _code_in_use(trainer: Any, sensitive: Tuple[str, ...]) -> Iterator[object]:
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
     from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
     yield from (ALL_ATTENTION_FUNCTIONS['sdpa'], ALL_MASK_ATTENTION_FUNCTIONS['sdpa'])
@@ -87,7 +95,7 @@ def _code_in_use(trainer: Any) -> Iterator[object]:
         kind = owner if isinstance(owner, type) else type(owner)
         yield kind
         for scope in (owner, *kind.__mro__):
-            yield from _sensitive_methods(scope)
+            yield from _methods_named(scope, sensitive)
     optimizer = getattr(trainer, '_optimizer_ori', None) or trainer.optimizer
     while optimizer is not None:  # accelerate and DeepSpeed wrap it.
         yield type(optimizer)
@@ -102,9 +110,9 @@ def _code_in_use(trainer: Any) -> Iterator[object]:
                 yield getattr(module, 'loss_function', type(module))
 
 
-def _sensitive_methods(scope: object) -> Iterator[object]:
+def _methods_named(scope: object, parts: Tuple[str, ...]) -> Iterator[object]:
     for name, value in vars(scope).items():
-        if any(part in name for part in _SENSITIVE) and callable(getattr(value, '__func__', value)):
+        if any(part in name for part in parts) and callable(getattr(value, '__func__', value)):
             yield value
 
 

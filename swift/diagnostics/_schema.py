@@ -7,7 +7,7 @@ meaning. A reader passes over the kinds and fields that it does not know.
 """
 import json
 import re
-from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional, Tuple, TypedDict, Union, cast
+from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Optional, Tuple, TypedDict, Union, cast
 
 # How torch words a failure of cuDNN attention (cudnn/MHA.cpp): execution up to torch 2.13; execution from 2.14, plan
 # building and the checks around both; assertions. Each starts with a literal, which keeps a search of a long log fast.
@@ -17,6 +17,8 @@ CUDNN_ERROR = 'cuDNN error: '
 
 # So many shapes reach cuDNN before they have recurred, so only that many first steps pay for plans.
 UNPROVEN_IN_TRAINING = 4  # feature: prevention
+
+_LEAST_PADDING = 0.1  # Less would not pay for copying the rows around each attention call.  # feature: padding_free
 
 _NOTICE = re.compile(r'\[diagnostics:(\w{1,20})((?: \w{1,20}=[\w.+-]{1,40}){0,12})\]')
 
@@ -37,6 +39,7 @@ class Kind:
     UNWATCHED = 'unwatched'  # Unwatched  # feature: incidents
     VARIABLES = 'variables'  # Variables  # feature: incidents
     SKIP = 'skip'  # Skip  # feature: incidents
+    PADDING_FREE = 'padding_free'  # no fields  # feature: padding_free
 
 
 class Notice(NamedTuple):
@@ -60,6 +63,11 @@ def find_notices(text: str) -> Iterator[Tuple[Notice, 're.Match[str]']]:
         if 'rank' in numbers:
             step, micro = numbers.get('step'), numbers.get('micro')
             yield Notice(match[1], numbers['rank'], facts.get('phase'), step, micro, facts.get('guard')), match
+
+
+def is_worth_flattening(tokens: Any, positions: Any) -> Any:  # feature: padding_free
+    """Of one padded micro-batch, or of an array of them."""
+    return tokens <= (1 - _LEAST_PADDING) * positions
 
 
 class Fallback(TypedDict):
@@ -108,6 +116,7 @@ class Start(TypedDict):  # feature: statistics
     guard: str
     template_mode: str
     vocabulary: Optional[str]
+    padding_free: str  # auto | 0; older records lack it  # feature: padding_free
 
 
 class Position(TypedDict):  # feature: statistics

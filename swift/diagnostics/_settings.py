@@ -8,10 +8,11 @@ from typing import Optional
 from .messages import read_choice, warn
 
 _LONGEST_WAIT = 1e8  # Three years: more would overflow the system's timers.  # feature: incidents
+_OFF = ('0', 'false')
 
 
 def _read_switch(name: str) -> bool:
-    return read_choice(name, ['1', 'true', '0', 'false']) in ('1', 'true')
+    return read_choice(name, ['1', 'true', '0', 'false']) not in _OFF
 
 
 def _read_seconds(name: str) -> Optional[float]:  # feature: incidents
@@ -32,6 +33,8 @@ class Settings:
     stall_seconds: Optional[float] = field(  # feature: incidents
         default_factory=lambda: _read_seconds('SWIFT_STALL_SECONDS'))
     skip_file: Optional[str] = field(default_factory=lambda: os.environ.get('SWIFT_SKIP_ROWS'))  # feature: incidents
+    padding_free: bool = field(  # feature: padding_free
+        default_factory=lambda: read_choice('SWIFT_PADDING_FREE', ['auto', '1', 'true', '0', 'false']) not in _OFF)
 
     @property
     def watches(self) -> bool:

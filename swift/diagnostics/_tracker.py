@@ -74,7 +74,7 @@ class Tracker(Listener):
         counts['tokens'] += sum(lengths)
         counts['squares'] += squares
         counts['padded'] += rows * width
-        counts['area'] += squares if template.padding_free else rows * width**2
+        counts['area'] += squares if template.padding_free or len(lengths) > rows else rows * width**2
         counts['sequences'] += len(lengths)
         counts['len_max'] = max(counts['len_max'], *lengths)
         counts['new_shapes'] += is_new

@@ -6,6 +6,8 @@ import json
 import numpy as np
 from typing import Any, List, Mapping, NamedTuple, Tuple
 
+_ROW_LENGTHS = 'row_lengths'  # marks a batch that was flattened after its collator  # feature: padding_free
+
 
 class UnpaddedBatch(NamedTuple):
     shape: Tuple[int, ...]
@@ -19,6 +21,7 @@ def split_batch(inputs: Mapping[str, Any], padding_free: bool) -> UnpaddedBatch:
     input_ids = inputs[f'{prefix}input_ids'].cpu().numpy()
     if input_ids.ndim != 2:
         raise ValueError(f'unknown batch layout: input_ids has shape {input_ids.shape}')
+    padding_free = padding_free or _ROW_LENGTHS in inputs  # feature: padding_free
     if padding_free:
         positions = inputs.get(f'{prefix}text_position_ids', inputs.get(f'{prefix}position_ids'))
         starts = np.flatnonzero(positions.cpu().numpy().reshape(input_ids.size) == 0)

@@ -32,19 +32,21 @@ def _replicas(trainer: Any) -> int:
 
 def _describe(run: Run) -> Start:
     args, template = run.trainer.args, run.trainer.template
-    return Start(
-        format=RECORD_FORMAT,
-        rank=args.process_index,
-        world_size=args.world_size,
-        host=socket.gethostname(),
-        pid=os.getpid(),
-        process_start=psutil.Process().create_time(),
-        cwd=os.getcwd(),
-        torch=torch.__version__,
-        device=args.device.type,
-        guard=run.settings.guard,
-        template_mode=template.mode,
-        vocabulary=never_raises(vocabulary_hash, 'the tokenizer has no fingerprint')(template.tokenizer))
+    return {
+        'format': RECORD_FORMAT,
+        'rank': args.process_index,
+        'world_size': args.world_size,
+        'host': socket.gethostname(),
+        'pid': os.getpid(),
+        'process_start': psutil.Process().create_time(),
+        'cwd': os.getcwd(),
+        'torch': torch.__version__,
+        'device': args.device.type,
+        'guard': run.settings.guard,
+        'template_mode': template.mode,
+        'vocabulary': never_raises(vocabulary_hash, 'the tokenizer has no fingerprint')(template.tokenizer),
+        'padding_free': 'auto' if run.settings.padding_free else '0',  # feature: padding_free
+    }
 
 
 def _log_to_mlflow(on_log: Callable[..., Any], *args: Any, logs: Dict[str, Any], **kwargs: Any) -> Any:

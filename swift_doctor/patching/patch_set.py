@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..resources import PATCH_SET
 from ._cut import COMPATIBILITY, cut
 
-FEATURES = ('fallback', 'prevention', 'statistics', 'incidents')
+FEATURES = ('fallback', 'prevention', 'statistics', 'incidents', 'padding_free')
 # In the order of patching: the hooks in mixin.py call the one in base.py.
 HOOKED_FILES = ('template/base.py', 'trainers/mixin.py')
 

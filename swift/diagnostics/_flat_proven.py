@@ -1,0 +1,107 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: padding_free
+"""Which runs learn the same from one long row as from a padded batch. It narrows what `_proven.py` lists.
+
+Each model type and each kind of parallelism below is compared with stock in a test. All else keeps its padding.
+"""
+import sys
+import torch
+from typing import Any, Iterator, Mapping, Optional
+
+from ._events import Inputs
+from ._proven import unlisted_choice, why_unproven
+from .causal_mask import exact_model_types
+
+# In these, only attention joins one position to another. Convolutions and linear attention would run into the next row.
+FLAT_MODEL_TYPES = frozenset({
+    'cohere', 'deepseek_v3', 'gemma', 'gemma2', 'gemma3_text', 'glm4', 'glm4_moe', 'granite', 'llama', 'mistral',
+    'mixtral', 'olmo2', 'phi3', 'qwen2', 'qwen2_moe', 'qwen3', 'qwen3_moe', 'smollm3', 'starcoder2'
+})
+# Arguments that keep the padding when they are set.
+_NEED_PADDING = (
+    'neftune_noise_alpha',  # The size of its noise follows the width of the batch.
+    'auto_find_batch_size',  # It follows the memory, and would find another size.
+    'torch_compile',  # Each new length could compile again.
+    'ddp_static_graph',  # The number of attention calls changes.
+    'parallelism_config',  # It can cut a row into equal parts.
+)
+_ZERO_STAGES = (2, 3)
+# Those of a DeepSpeed config that leave the batch alone. Others cut, split or drop its tokens.
+_DEEPSPEED_SECTIONS = frozenset({
+    'bf16', 'fp16', 'gradient_accumulation_steps', 'gradient_clipping', 'optimizer', 'scheduler', 'steps_per_print',
+    'train_batch_size', 'train_micro_batch_size_per_gpu', 'wall_clock_breakdown', 'zero_allow_untested_optimizer',
+    'zero_force_ds_cpu_optimizer', 'zero_optimization'
+})
+# Parts of the names of the methods that see a batch after it is flattened.
+_SEE_THE_BATCH = ('batch_samples', 'items_in_batch', 'training_step', 'prepare_input', 'prepare_logits', 'cu_seqlens',
+                  'packing_row')
+
+
+def why_padded_by_settings(args: Any, template: Any, model_type: str) -> Optional[str]:
+    """Names the first thing that stands in the way, of those that can be known before the model is loaded."""
+    return next(_settings_in_the_way(args, template, model_type), None)
+
+
+def _settings_in_the_way(args: Any, template: Any, model_type: str) -> Iterator[str]:
+    if template.model_meta.is_multimodal:
+        yield 'a multimodal model'
+    if model_type not in FLAT_MODEL_TYPES:
+        yield f'the model type {model_type}'
+    if template.task_type != 'causal_lm':
+        yield f'a {template.task_type} task'
+    if template.support_padding_free is False:
+        yield 'this template'
+    if template.padding_side != 'right':
+        yield f'--padding_side {template.padding_side}'
+    if template.sequence_parallel_size > 1:
+        yield 'sequence parallelism'
+    yield from (f'--{name}' for name in _NEED_PADDING if getattr(args, name, None))
+    if args.tuner_backend != 'peft':
+        yield f'--tuner_backend {args.tuner_backend}'
+    if 'activation_cpu_offload' in (args.callbacks or ()):
+        yield 'activation offloading'
+    if isinstance(args.deepspeed, Mapping):
+        yield from (f'"{name}" in the DeepSpeed config' for name in args.deepspeed if name not in _DEEPSPEED_SECTIONS)
+        if (stage := args.deepspeed.get('zero_optimization', {}).get('stage', 0)) not in _ZERO_STAGES:
+            yield f'ZeRO-{stage}'
+    if choice := unlisted_choice(args):
+        yield choice
+
+
+def why_padded(trainer: Any, inputs: Inputs) -> Optional[str]:
+    """Of all things. Ask once training has begun, when all hooks are in place."""
+    by_settings = why_padded_by_settings(trainer.args, trainer.template, trainer.model.config.model_type)
+    return by_settings or next(_parts_in_the_way(trainer), None) or why_unproven(trainer, inputs, _SEE_THE_BATCH)
+
+
+def _parts_in_the_way(trainer: Any) -> Iterator[str]:
+    model, args = trainer.model, trainer.args
+    if model.config._attn_implementation != 'sdpa':
+        yield f'{model.config._attn_implementation} attention'
+    if args.device.type not in ('cpu', 'cuda'):
+        yield f'the device type {args.device.type}'
+    if args.n_gpu > 1 or len(set((getattr(model, 'hf_device_map', None) or {}).values())) > 1:
+        yield 'several devices in one process'
+    if trainer.is_fsdp_enabled and not getattr(trainer.accelerator, 'is_fsdp2', False):
+        yield 'FSDP1'
+    if obstacle := why_rows_would_mix(model):
+        yield obstacle
+
+
+def why_rows_would_mix(model: torch.nn.Module) -> Optional[str]:
+    """Or would be weighed otherwise, in this build of a listed model."""
+    if model.config.model_type not in exact_model_types(model) or not getattr(model.config, 'is_causal', True):
+        return 'attention that is replaced or not causal'
+    for name, module in model.named_modules():
+        if 'is_causal' in vars(module) and not _uses_the_registries(type(module)):
+            return 'this release of transformers'
+        if name.endswith('experts') and isinstance(module, torch.nn.ModuleList):
+            # An expert that got only padding would have no gradient instead of zeros, and miss its optimizer step.
+            return 'experts that are separate modules, as before transformers 5'
+        if getattr(module, '_compiled_call_impl', None) or hasattr(module, 'dynamo_ctx'):
+            return 'a compiled module'
+    return None
+
+
+def _uses_the_registries(attention: type) -> bool:
+    return {'ALL_ATTENTION_FUNCTIONS', 'create_causal_mask'} <= vars(sys.modules[attention.__module__]).keys()

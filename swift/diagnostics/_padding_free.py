@@ -1,0 +1,154 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: padding_free
+"""Puts the rows of a padded micro-batch end to end, for training under SDPA, unless SWIFT_PADDING_FREE=0.
+
+It happens in the rank, after the loader. So rows keep their step and their rank, and evaluation never sees it.
+"""
+import torch
+from contextlib import ExitStack
+from importlib.util import find_spec
+from typing import Any, List, Optional, Tuple
+
+from ._events import Inputs, Listener
+from ._flat_proven import why_padded
+from ._proven import is_proven_trainer
+from ._row_attention import attention_by_rows, rows_of
+from ._run import Run
+from ._schema import Kind, Notice, is_worth_flattening
+from .batches import _ROW_LENGTHS
+from .messages import _rank, logger
+
+_NO_LABEL = -100
+_BY_TOKEN = {'input_ids', 'labels', 'loss_scale'}
+_OF_A_LAYOUT = {*_BY_TOKEN, 'attention_mask', 'position_ids', _ROW_LENGTHS}
+
+
+def _lengths_to_flatten(inputs: Inputs) -> Optional[List[int]]:
+    """None unless this is plain text, padded on the right to its longest row, with enough padding."""
+    shapes = {key: value.shape for key, value in inputs.items() if isinstance(value, torch.Tensor)}
+    if shapes.keys() - {'loss_scale'} != {'input_ids', 'labels', 'attention_mask'} or len(set(shapes.values())) > 1:
+        return None
+    real = inputs['attention_mask'].cpu().bool()
+    lengths, columns = real.sum(1), torch.arange(real.shape[1])
+    if not is_worth_flattening(int(lengths.sum()), real.numel()):
+        return None
+    is_plain = real[:, 0].all() and real[:, -1].any() and torch.equal(real, columns < lengths[:, None])
+    # A label on a row's first token would be predicted from the row before it.
+    has_stray_labels = (inputs['labels'].cpu()[~real | (columns == 0)] != _NO_LABEL).any()
+    return lengths.tolist() if is_plain and not has_stray_labels else None
+
+
+def flattened(inputs: Inputs, template: Any) -> Optional[Inputs]:
+    """The tensors that `--padding_free true` gives for these rows, and their lengths. None to leave them as they are."""
+    lengths = _lengths_to_flatten(inputs)
+    if lengths is None:
+        return None
+    rows: List[Inputs] = [{'length': length} for length in lengths]
+    keys = inputs.keys() & _BY_TOKEN
+    for key in keys:
+        for row, values in zip(rows, inputs[key].tolist()):
+            row[key] = values[:row['length']]
+    packed = template.packing_row(rows)
+    flat = {key: inputs[key].new_tensor([packed[key]]) for key in keys}
+    return {**flat, 'position_ids': inputs['input_ids'].new_tensor([packed['position_ids']]), _ROW_LENGTHS: lengths}
+
+
+def _exchange(inputs: Inputs, layout: Inputs) -> Inputs:
+    """In place, since the trainer holds `inputs`. Gives the layout that it had."""
+    before = {key: inputs.pop(key) for key in inputs.keys() & _OF_A_LAYOUT}
+    inputs.update(layout)
+    return before
+
+
+def _say_off(reason: str) -> None:
+    logger.info(f'Padding-free training under SDPA is off: {reason}.')
+
+
+class _Flattener(Listener):
+
+    def __init__(self, run: Run, stack: ExitStack) -> None:
+        self._run, self._trainer, self._stack = run, run.trainer, stack
+        self._is_on: Optional[bool] = None  # until the first micro-batch
+        self._modules: List[torch.nn.Module] = []
+        self._proven_hooks: Tuple[object, ...] = ()
+        self._padded: List[Inputs] = []  # each flattened micro-batch that waits for its turn, as it was
+
+    def on_fetch_begin(self) -> None:
+        self._padded.clear()
+
+    def on_batch_fetched(self, inputs: Inputs) -> None:
+        if self._is_on is None:
+            self._is_on = False  # It stays so if the start fails.
+            self._is_on = self._start(inputs)
+        if self._is_on and (flat := flattened(inputs, self._trainer.template)):
+            if getattr(self._trainer.args, 'include_num_input_tokens_seen', None) == 'non_padding':
+                # Without a mask, the trainer would not count a real token that is also the one for padding.
+                flat['attention_mask'] = torch.ones_like(flat['input_ids'])
+            self._padded.append(_exchange(inputs, flat))
+
+    def _start(self, inputs: Inputs) -> bool:
+        if not self._is_proven(inputs):
+            return False
+        self._stack.enter_context(attention_by_rows())
+        self._modules = list(self._trainer.model.modules())
+        self._proven_hooks = self._hooks()
+        logger.info('Padding-free training under SDPA is on: a micro-batch with much padding runs as one row. '
+                    f'SWIFT_PADDING_FREE=0 turns it off. {Notice(Kind.PADDING_FREE, _rank())}')
+        if self._run.tracker is not None:
+            self._run.tracker.records.write(Kind.PADDING_FREE)
+        return True
+
+    def _is_proven(self, inputs: Inputs) -> bool:
+        if obstacle := why_padded(self._trainer, inputs):
+            _say_off(f'it is not proven to train the same with {obstacle}')
+        return obstacle is None
+
+    def _hooks(self) -> Tuple[object, ...]:
+        """Changes when code is added that could see the layout."""
+        from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+        count = sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in self._modules)
+        return count, ALL_ATTENTION_FUNCTIONS['sdpa']
+
+    def on_micro_batch_begin(self, inputs: Inputs) -> None:
+        """A callback can add a hook at any step, and it does so after the step's batches were fetched."""
+        if _ROW_LENGTHS not in inputs:
+            return
+        padded = self._padded.pop(0)
+        try:
+            if self._is_on and (hooks := self._hooks()) != self._proven_hooks:
+                self._is_on = False  # It stays so if the decision fails.
+                self._is_on, self._proven_hooks = self._is_proven(inputs), hooks
+        finally:
+            if not self._is_on:
+                _exchange(inputs, padded)
+
+    def on_loss_begin(self, inputs: Inputs, until_done: ExitStack) -> None:
+        if lengths := inputs.pop(_ROW_LENGTHS, None):
+            inputs.pop('attention_mask', None)
+            template = self._trainer.template
+            until_done.enter_context(rows_of(lengths, inputs['input_ids'].device))
+            until_done.callback(setattr, template, 'padding_free', False)
+            template.padding_free = True  # ms-swift's loss then finds the rows, for channels and for accuracy.
+
+
+def _why_idle(run: Run) -> Optional[str]:
+    trainer, settings = run.trainer, run.settings
+    if not settings.padding_free:
+        return 'SWIFT_PADDING_FREE=0'
+    if settings.guard != 'auto' or run.guard is None:  # Only then are cuDNN's shapes bounded.
+        return 'it needs SWIFT_SDPA_GUARD=auto'
+    if trainer.template.padding_free:
+        return 'ms-swift flattens the batches itself'
+    if type(trainer).__name__ != 'Seq2SeqTrainer' or not is_proven_trainer(trainer):
+        return f'it is not proven to train the same with the trainer {type(trainer).__name__}'
+    if trainer.args.per_device_train_batch_size == 1:
+        return 'a micro-batch of one row has no padding'
+    return None if find_spec('transformers.masking_utils') else 'this release of transformers is too old'
+
+
+def install(run: Run, stack: ExitStack) -> List[Listener]:
+    if (reason := _why_idle(run)) is None:
+        return [_Flattener(run, stack)]
+    if run.settings.watches:
+        _say_off(reason)
+    return []
