@@ -1,16 +1,20 @@
-"""The reported run in small, on a GPU: `swift sft` with real cuDNN, stock and patched, on a card that fills up."""
+"""`swift sft` on a GPU, stock and patched: the reported run in small, or a workload of the training benchmark."""
 from __future__ import annotations
 
 import argparse
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 from swift_doctor.demo._launch import SftRun, patched_copy, stock_copy
 from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model
 from swift_doctor.explain.report import explain
 from .common import print_table
+from .training import Variant, compare, variants_of
+from .workloads import WORKLOADS
 
-STEPS, FULL_FROM = 240, 60
+GPU_FLAGS = dict(CPU_FLAGS, use_cpu=False, torch_dtype='bfloat16', bf16=True)
+STEPS, FULL_FROM, WORKLOAD_STEPS = 240, 60, 100
 RUNS = {  # name: (copy of ms-swift, SWIFT_SDPA_GUARD, the step from which the card is full)
     'stock': ('stock', '', 0),
     'stock-full': ('stock', '', FULL_FROM),
@@ -19,13 +23,22 @@ RUNS = {  # name: (copy of ms-swift, SWIFT_SDPA_GUARD, the step from which the c
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('out', type=Path, help='a new folder for the runs and their logs')
-    out = parser.parse_args().out.resolve()
+def time_workload(out: Path, name: str, rounds: int) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    flags = {**GPU_FLAGS, **WORKLOADS[name](out, WORKLOAD_STEPS), 'max_length': 8192}
+    if name != 'smollm':  # The model for the CPU would leave a GPU idle.
+        flags['model'] = make_model(out / 'wide-model', 4096, 128)
+    variants = variants_of(flags)
+    if find_spec('flash_attn'):
+        variants['flash-attn'] = Variant('stock', flags=dict(attn_impl='flash_attn', padding_free=True))
+    compare(out, flags, variants, rounds)
+
+
+def fill_the_card(out: Path) -> None:
+    """With real cuDNN."""
     copies = {'stock': stock_copy(out / 'swift-stock'), 'patched': patched_copy(out / 'swift-patched')}
     search_path = os.pathsep.join(filter(None, [str(Path(__file__).parent.parent), os.environ.get('PYTHONPATH')]))
-    flags = dict(CPU_FLAGS, use_cpu=False, torch_dtype='bfloat16', bf16=True, learning_rate=1e-3, max_steps=STEPS)
+    flags = dict(GPU_FLAGS, learning_rate=1e-3, max_steps=STEPS)
     flags.update(
         model=make_model(out / 'model', 1024, 128),
         dataset=make_dataset(out / 'rows.jsonl', 4 * STEPS, 750, 950),
@@ -54,6 +67,18 @@ def main() -> None:
         'Run', 'Outcome', 'Fallbacks', f'Mean seconds a step to step {FULL_FROM - 1}', 'To the end',
         'Largest loss difference from stock'
     ], table)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('out', type=Path, help='a new folder for the runs and their logs')
+    parser.add_argument('--workload', choices=WORKLOADS, help='time this, beside flash-attn if that is installed')
+    parser.add_argument('--rounds', type=int, default=1, help='of the workload')
+    args = parser.parse_args()
+    if args.workload:
+        time_workload(args.out.resolve(), args.workload, args.rounds)
+    else:
+        fill_the_card(args.out.resolve())
 
 
 if __name__ == '__main__':

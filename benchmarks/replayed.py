@@ -23,7 +23,7 @@ def replayed(*paths: Path) -> dict[str, Any]:
         replay = past.replay
         replay.encode_all(print)
         batches, mode = past.batches(), replay.pipeline.template.mode
-        table = as_table(batches, work_of(batches, replay.train.rows, replay.layout), replay.layout)
+        table = as_table(batches, work_of(batches, replay.train.rows, replay.layout))
         found = []
         for number, values in enumerate(table.tolist()):
             own = dict(zip(REPLAYED_COLUMNS, values))

@@ -36,25 +36,18 @@ def in_turns(names: list[str], rounds: int) -> list[str]:
     return [name for i in range(rounds) for name in names[i % len(names):] + names[:i % len(names)]]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('workload', choices=WORKLOADS)
-    parser.add_argument('--rounds', type=int, default=5)
-    parser.add_argument('--without', nargs='+', choices=['mask', 'limit'], default=[], help='leave these out')
-    args = parser.parse_args()
+def compare(folder: Path, flags: dict[str, Any], variants: dict[str, Variant], rounds: int) -> None:
+    """Prints the table. The peak is that of the GPU, if the run logs one, and else that of the process."""
     seconds, peaks, losses = defaultdict(list), defaultdict(list), {}
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        flags = {**CPU_FLAGS, **WORKLOADS[args.workload](folder), 'max_length': 8192}
-        copies = {'stock': stock_copy(folder / 'stock'), 'patched': patched_copy(folder / 'patched')}
-        variants = {name: variant for name, variant in variants_of(flags).items() if name not in args.without}
-        for i, name in enumerate(tqdm(in_turns(list(variants), args.rounds), disable=None)):
-            copy, variables, extra = variants[name]
-            run = SftRun(copies[copy], folder / f'run{i}', {**flags, **extra}, variables, inherit_settings=False)
-            peaks[name].append(measure(run.command, run.environment)[1])
-            last = run.logged_steps()[-1]
-            seconds[name].append(last['train_speed(s/it)'])
-            losses[name] = last['loss']
+    copies = {'stock': stock_copy(folder / 'stock'), 'patched': patched_copy(folder / 'patched')}
+    for i, name in enumerate(tqdm(in_turns(list(variants), rounds), disable=None)):
+        copy, variables, extra = variants[name]
+        run = SftRun(copies[copy], folder / f'run{i}', {**flags, **extra}, variables, inherit_settings=False)
+        resident = measure(run.command, run.environment)[1]
+        last = run.logged_steps()[-1]
+        peaks[name].append(last.get('memory(GiB)', 0) * 2**30 / 1e6 or resident)
+        seconds[name].append(last['train_speed(s/it)'])
+        losses[name] = last['loss']
 
     def speed_over(other: str, name: str) -> str:
         return spread([theirs / own for theirs, own in zip(seconds[other], seconds[name])]) if seconds[other] else ''
@@ -67,6 +60,18 @@ def main() -> None:
         spread(peaks[name], 0),
         f'{losses[name]:.6f}',
     ] for name in variants])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('workload', choices=WORKLOADS)
+    parser.add_argument('--rounds', type=int, default=5)
+    parser.add_argument('--without', nargs='+', choices=['mask', 'limit'], default=[], help='leave these out')
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        flags = {**CPU_FLAGS, **WORKLOADS[args.workload](Path(scratch)), 'max_length': 8192}
+        variants = {name: variant for name, variant in variants_of(flags).items() if name not in args.without}
+        compare(Path(scratch), flags, variants, args.rounds)
 
 
 if __name__ == '__main__':

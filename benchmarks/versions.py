@@ -7,18 +7,21 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from swift_doctor.demo._launch import SftRun, patched_copy, stock_copy
-from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model
+from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_model, make_row, write_jsonl
 from .common import measure, print_table
 
 STACKS = [('4.0.0', '4.57.*'), ('4.0.0', '5.2.0'), ('4.6.0', '4.57.*'), ('4.6.0', '5.19.0')]
 PLUGIN = ('from swift_doctor.demo.simulated_cudnn import SimulatedCudnn\n'
           "cudnn = SimulatedCudnn(fail_in='backward', fail_at=3).__enter__()\n")
-_TROUBLE = re.compile('mask stays|training goes on|out of reach')
+_LEARNT = re.compile('loss|grad_norm|seq_acc')
+_EVERY_MODEL = 'every_listed_model or a_window or recompute'
+_TROUBLE = re.compile('mask stays|under SDPA is off|training goes on|out of reach')
 
 
 def check_installed(folder: Path) -> list[Any]:
@@ -34,7 +37,7 @@ def check_installed(folder: Path) -> list[Any]:
             pass
         console = (folder / f'{name}.log').read_text(errors='replace')
         if process.returncode or _TROUBLE.search(console):
-            raise SystemExit(f'A run failed, kept its mask, or lost a feature:\n{console[-3000:]}')
+            raise SystemExit(f'A run failed, kept its mask or its padding, or lost a feature:\n{console[-3000:]}')
         return run.logged_steps()
 
     stock, patched = train('stock', 'a'), train('patched', 'b', external_plugins=folder / 'plugin.py')
@@ -48,6 +51,7 @@ def check_installed(folder: Path) -> list[Any]:
     fallbacks = sum(line['step_sdpa_fallbacks'] for line in patched)
     if gap > 1e-4 or fallbacks != 1 or shorter != [3]:
         raise SystemExit(f'Wrong result: difference {gap}, {fallbacks} fallbacks, rows skipped at steps {shorter}')
+    flattened = _check_flattening(folder, train)
     # A resume inside the second epoch, where releases differ.
     order: dict[str, Any] = dict(max_steps=-1, num_train_epochs=3, per_device_train_batch_size=4, max_length=200)
     order.update(split_dataset_ratio=0.1, eval_steps=1000, save_strategy='steps', save_steps=8)
@@ -56,7 +60,22 @@ def check_installed(folder: Path) -> list[Any]:
     train('patched', 'f', lazy_tokenize=True, dataloader_num_workers=2, **order)
     replay = [sys.executable, '-m', 'benchmarks.replayed', *(str(folder / name) for name in 'def')]
     replayed = subprocess.run(replay, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1]
-    return [version('ms-swift'), version('transformers'), f'{gap:.0e}', fallbacks, 'yes', f'{replayed} of {replayed}']
+    return [
+        version('ms-swift'),
+        version('transformers'), f'{gap:.0e}', fallbacks, 'yes', flattened, f'{replayed} of {replayed}'
+    ]
+
+
+def _check_flattening(folder: Path, train: Callable[..., list[dict[str, float]]]) -> str:
+    """The parts of ms-swift's loss that must find the rows, and each listed model as this transformers builds it."""
+    rows = [{**make_row(number, 10 + 37 * number % 190), 'channel': 'abc'[number % 3]} for number in range(48)]
+    flags = dict(dataset=write_jsonl(folder / 'b.jsonl', rows), enable_channel_loss=True, acc_strategy='seq')
+    stock, patched = (train(copy, f'channels-{copy}', **flags) for copy in ('stock', 'patched'))
+    pairs = [(own[key], base[key]) for own, base in zip(patched, stock) for key in base if _LEARNT.match(key)]
+    if any(abs(own - base) > 1e-4 * base for own, base in pairs) or all(line['step_padding_ratio'] for line in patched):
+        raise SystemExit(f'Flattened batches differ from stock, or there were none: {pairs}')
+    measure([sys.executable, '-m', 'pytest', '-q', '--noconftest', 'tests/test_row_attention.py', '-k', _EVERY_MODEL])
+    return 'equal to stock'
 
 
 def check_stack(ms_swift: str, transformers: str) -> list[Any]:
@@ -74,5 +93,8 @@ if __name__ == '__main__':
     if sys.argv[1:]:
         print(json.dumps(check_installed(Path(sys.argv[1]))))
     else:
-        columns = ['Loss and gradient norm against stock', 'Fallbacks', 'Rows and skipping', 'Micro-batches replayed']
+        columns = [
+            'Loss and gradient norm against stock', 'Fallbacks', 'Rows and skipping', 'Flattened',
+            'Micro-batches replayed'
+        ]
         print_table(['ms-swift', 'transformers', *columns], [check_stack(*stack) for stack in STACKS])

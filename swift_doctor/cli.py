@@ -78,8 +78,8 @@ def _rows(args: argparse.Namespace) -> None:
     question = Question(args.step, args.rank, args.validation, args.full, args.encode_all, bool(args.skip_file))
     listing = _answer(args.run, question, _moved(args), note)
     show(json_text(to_json(listing)) if args.json else to_text(listing))
-    for note in listing.notes:
-        note(note)
+    for remark in listing.notes:
+        note(remark)
     if args.skip_file:
         note(write_skip_file(listing, args.skip_file, args.longest, args.line))
     if listing.problem:

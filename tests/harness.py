@@ -13,7 +13,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from swift_doctor.demo.workload import CPU_FLAGS, to_argv
+from swift_doctor.demo.workload import CPU_FLAGS, make_row, to_argv
 
 REPO = Path(__file__).resolve().parent.parent
 BIN = Path(sys.executable).parent
@@ -189,8 +189,33 @@ def assert_same_logs(run, reference):
     import pytest
     expected = logged_numbers(reference)
     assert len({line for line, _ in expected}) > 2
-    assert logged_numbers(run) == pytest.approx(expected, rel=1e-4, abs=2e-6)
+    actual = logged_numbers(run)
+    if 'diagnostics:padding_free' in run.console:  # It counts what was computed.
+        flos, = (key for key in expected if key[1] == 'total_flos')
+        assert 0 < actual.pop(flos) <= expected.pop(flos)
+    assert actual == pytest.approx(expected, rel=1e-4, abs=2e-6)
     assert '[WARNING:swift.diagnostics' not in run.console
+
+
+MIXED = dict(per_device_train_batch_size=3, dataset_shuffle=False, train_dataloader_shuffle=False)
+
+
+def mixed_rows(count=36):
+    """With the flags `MIXED`, on one rank or two, some micro-batches have much padding and others a little."""
+    ragged, even, ragged_on_rank_0 = [8, 40, 230, 150, 5, 21], [60, 52, 45, 58, 47, 55], [6, 70, 190, 64, 30, 61]
+    sizes = (ragged + even + ragged_on_rank_0) * count
+    return [make_row(number + 1, sizes[number]) for number in range(count)]
+
+
+def is_flat(batch):
+    """Of a record."""
+    return batch['shape'][0] < len(batch['lengths'])
+
+
+def assert_mixed(run):
+    batches = run.records('batch')
+    assert any(map(is_flat, batches))
+    assert any(not is_flat(batch) and len(set(batch['lengths'])) > 1 for batch in batches)
 
 
 def explained(*paths):

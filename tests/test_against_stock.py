@@ -1,10 +1,10 @@
-"""Real runs on ragged batches, patched against stock, in every logged number. The mask goes only where it is listed."""
+"""Real runs, patched against stock, in every logged number. Only what is listed loses mask or padding."""
 import pytest
 import random
 
 from swift_doctor.demo.workload import make_model, make_row, write_jsonl
 from . import plants, tiny_llava, user_code
-from .harness import assert_same_logs
+from .harness import MIXED, assert_mixed, assert_same_logs, is_flat, mixed_rows
 
 LORA = dict(tuner_type='lora', lora_dropout=0)
 # Each run, and the listed names that it proves.
@@ -25,6 +25,7 @@ PROOFS = {
     'zero3': {},
     'fsdp2': {},
 }  # yapf: disable
+FLATTENED = ['sft', 'loss scale', 'dft', 'channel', 'label smoothing', 'ddp', 'zero3', 'fsdp2']
 UNLISTED = ['grpo', 'gkd', 'ppo', 'orpo', 'cpo', 'embedding', 'reranker', 'muonclip', 'ipo', 'adalora', 'sgd']
 USER_CODE = ['own_trainer', 'patched_method', 'own_loss', 'own_optimizer', 'own_smoother', 'forward_hook']
 
@@ -38,8 +39,8 @@ def ragged(count=32):
 def flags_of(tmp_path_factory, model, pairs, labelled, vision, zero):
     folder = tmp_path_factory.mktemp('jobs')
 
-    def rows(name, change):
-        return write_jsonl(folder / f'{name}.jsonl', [change(i, row) for i, row in enumerate(ragged())])
+    def rows(name, change, source=ragged):
+        return write_jsonl(folder / f'{name}.jsonl', [change(i, row) for i, row in enumerate(source())])
 
     def as_prompt(i, row):
         return {'messages': [{'role': 'user', 'content': row['messages'][1]['content']}]}
@@ -49,7 +50,8 @@ def flags_of(tmp_path_factory, model, pairs, labelled, vision, zero):
         return {**as_prompt(i, row), 'positive_messages': others[:1], 'negative_messages': others[1:]}
 
     def with_weights(i, row):
-        return {'messages': [row['messages'][0], {'role': 'assistant', 'content': 'Action: a Observation:' + 'b' * i}]}
+        question, answer = row['messages']
+        return {'messages': [question, {**answer, 'content': 'Action: a Observation:' + answer['content']}]}
 
     def reward_model():
         import transformers
@@ -66,11 +68,12 @@ def flags_of(tmp_path_factory, model, pairs, labelled, vision, zero):
 
     rollouts = dict(max_completion_length=12, per_device_train_batch_size=4, max_steps=3)
     jobs = {
-        'sft': lambda: dict(split_dataset_ratio=0.1, eval_strategy='steps', eval_steps=2, per_device_eval_batch_size=3),
-        'loss scale': lambda: dict(dataset=rows('react', with_weights), loss_scale='react', optimizer='lorap',
-                                   lorap_lr_ratio=4, **LORA),
+        'sft': lambda: dict(val_dataset=rows('val', lambda i, row: row, lambda: ragged(6)), eval_strategy='steps',
+                            eval_steps=2, per_device_eval_batch_size=3),
+        'loss scale': lambda: dict(dataset=rows('react', with_weights, mixed_rows), loss_scale='react',
+                                   optimizer='lorap', lorap_lr_ratio=4, **LORA),
         'dft': lambda: dict(enable_dft_loss=True, optim='adamw_torch'),
-        'channel': lambda: dict(dataset=rows('channels', lambda i, row: {**row, 'channel': 'ab'[i % 2]}),
+        'channel': lambda: dict(dataset=rows('channels', lambda i, row: {**row, 'channel': 'ab'[i % 2]}, mixed_rows),
                                 enable_channel_loss=True, optim='adafactor'),
         'label smoothing': lambda: dict(label_smoothing_factor=0.1, acc_strategy='seq'),
         'vision': lambda: dict(vision, dataset=rows('images', lambda i, row: tiny_llava.with_image(row, folder, i)),
@@ -101,7 +104,8 @@ def flags_of(tmp_path_factory, model, pairs, labelled, vision, zero):
         'sgd': lambda: dict(optim='sgd'),
         'own_loss': lambda: dict(loss_type='penalised'),
     }  # yapf: disable
-    return lambda job: jobs.get(job, dict)()
+    mixed = dict(MIXED, dataset=write_jsonl(folder / 'mixed.jsonl', mixed_rows()))
+    return lambda job: {**(mixed if job in FLATTENED else {}), **jobs.get(job, dict)()}
 
 
 def compared(train, flags, *extra):
@@ -111,7 +115,8 @@ def compared(train, flags, *extra):
     run = train(plants=[*probes, plants.watch_choices()], **flags)
     assert_same_logs(run, stock)
     masks, stock_masks = ([call['masked'] for call in each.seen()['attention']] for each in (run, stock))
-    assert any(stock_masks) and len(masks) == len(stock_masks)
+    assert any(stock_masks)
+    assert any(is_flat(batch) for batch in run.records('batch') if 'shape' in batch) or len(masks) == len(stock_masks)
     return run, masks, stock_masks
 
 
@@ -122,12 +127,16 @@ def test_every_listed_name_has_a_run_against_stock():
 
 
 @pytest.mark.parametrize('job', PROOFS)
-def test_what_is_listed_trains_without_the_mask(train, flags_of, job):
+def test_what_is_listed_trains_without_the_mask_and_sft_without_padding_too(train, flags_of, job):
     run, masks, stock_masks = compared(train, flags_of(job), plants.fsdp_on_cpu())
     assert run.seen().get('sharded', False) == (job == 'fsdp2')
     assert set(PROOFS[job].items()) <= set(map(tuple, run.seen()['choices']))
     assert 'mask stays' not in run.console
     assert sum(masks) < sum(stock_masks) if job == 'sft' else not any(masks)  # Only that run evaluates.
+    if job in FLATTENED:
+        assert_mixed(run)
+    else:
+        assert not any(map(is_flat, run.records('batch'))) and 'under SDPA is off' in run.console
 
 
 @pytest.mark.parametrize('job', UNLISTED)

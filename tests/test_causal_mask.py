@@ -135,7 +135,7 @@ def test_real_runs(train, pairs, labelled, tmp_path, job):
     }.get(job, {})
     if job == 'moe':
         make_model(tmp_path, model_type='qwen3_moe', num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16)
-    run = train(plants=[plants.watch_attention()], **flags)
+    run = train(plants=[plants.watch_attention()], env={'SWIFT_PADDING_FREE': '0'}, **flags)
     assert_same_training(run, train(stock=True, **flags))
     assert {(call['masked'], call['grouped']) for call in run.seen()['attention']} == {(False, True)}
 

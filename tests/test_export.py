@@ -41,7 +41,7 @@ def assert_only_its_own_names(checkout):
 
 def test_each_commit_works_without_the_later_ones(checkout, train, model, dataset, patched_root, tmp_path):
     patches, output = exported(checkout)
-    assert len(patches) == 4 and 'those docs are left out' in output
+    assert len(patches) == 5 and 'those docs are left out' in output
     stock = train(stock=True)
     for patch in patches:
         git(checkout, 'am', '--whitespace=error', patch)
@@ -55,7 +55,7 @@ def test_each_commit_works_without_the_later_ones(checkout, train, model, datase
     assert snapshot(checkout / 'swift') == snapshot(patched_root / 'swift')
     assert not re.search('(import|from) swift_(doctor|patch)', ''.join(patch.read_text() for patch in patches))
     shutil.copy(REPO / 'setup.cfg', checkout)
-    changed = git(checkout, 'diff', '--name-only', 'HEAD~4').split()
+    changed = git(checkout, 'diff', '--name-only', 'HEAD~5').split()
     for linter in (['flake8', '--extend-ignore=F401,F403,F405,F821'], ['isort', '--check-only'], ['yapf', '--diff']):
         assert subprocess.run([BIN / linter[0], *linter[1:], *changed], cwd=checkout).returncode == 0
 
@@ -147,7 +147,7 @@ def test_the_docs_commit_and_the_pr_text(checkout):
         assert f'## {entry[1]}\n\n{entry[2]}\n\n## ' in (REPO / 'docs' / source).read_text(encoding='utf-8')
         parameters = (folder / 'Command-line-parameters.md').read_text(encoding='utf-8')
         assert re.findall(r'(?m)^- SWIFT_(\w+): ',
-                          parameters) == ['SDPA_GUARD', 'STEP_STATS', 'STALL_SECONDS', 'SKIP_ROWS']
+                          parameters) == ['SDPA_GUARD', 'PADDING_FREE', 'STEP_STATS', 'STALL_SECONDS', 'SKIP_ROWS']
         assert '\n- SWIFT_DIAGNOSTICS=0: ' in parameters
         assert 'swift-doctor' not in page + parameters
     text = (checkout.parent / 'the series/PR.md').read_text(encoding='utf-8')

@@ -121,3 +121,39 @@ def images_from_files_only(seen):
         return original(template, row, *args, **kwargs)
 
     _around(Template, 'encode', encode)
+
+
+@plant
+def own_training_step(seen):
+    """It weighs a micro-batch by its number of rows."""
+    from transformers import Trainer
+
+    def step(original, trainer, model, inputs, count):
+        return original(trainer, model, inputs, count / len(inputs['input_ids']))
+
+    _around(Trainer, 'training_step', step)
+
+
+@plant
+def hook_at_step(seen, step):
+    """The hook joins the first tokens of all rows, and reads no padding."""
+    from transformers import DefaultFlowCallback
+
+    def register(original, callback, args, state, *others, model, **kwargs):
+        if state.global_step + 1 == step:
+            model.model.norm.register_forward_hook(lambda module, inputs, hidden: hidden - hidden[:, :30].mean())
+        return original(callback, args, state, *others, model=model, **kwargs)
+
+    _around(DefaultFlowCallback, 'on_step_begin', register)
+
+
+@plant
+def counting_tokens(seen, which):
+    """From Python: the command line of some releases takes only true or false."""
+    from transformers import Trainer
+
+    def train(original, trainer, *args, **kwargs):
+        trainer.args.include_num_input_tokens_seen = which
+        return original(trainer, *args, **kwargs)
+
+    _around(Trainer, 'train', train)

@@ -11,6 +11,7 @@ from typing import Any, List, Optional, Tuple
 
 from ._events import Inputs, Listener
 from ._flat_proven import why_padded
+from ._host_memory import FreedMemory, is_tunable
 from ._proven import is_proven_trainer
 from ._row_attention import attention_by_rows, rows_of
 from ._run import Run
@@ -120,7 +121,13 @@ class _Flattener(Listener):
                 self._is_on, self._proven_hooks = self._is_proven(inputs), hooks
         finally:
             if not self._is_on:
-                _exchange(inputs, padded)
+                self._pad_again(inputs, padded)
+
+    def _pad_again(self, inputs: Inputs, padded: Inputs) -> None:
+        _exchange(inputs, padded)
+        tracker = self._run.tracker
+        if tracker is not None and 'shape' in tracker.fetched[0]:
+            tracker.fetched[0]['shape'] = tuple(inputs['input_ids'].shape)
 
     def on_loss_begin(self, inputs: Inputs, until_done: ExitStack) -> None:
         if lengths := inputs.pop(_ROW_LENGTHS, None):
@@ -147,8 +154,10 @@ def _why_idle(run: Run) -> Optional[str]:
 
 
 def install(run: Run, stack: ExitStack) -> List[Listener]:
-    if (reason := _why_idle(run)) is None:
-        return [_Flattener(run, stack)]
-    if run.settings.watches:
-        _say_off(reason)
-    return []
+    if reason := _why_idle(run):
+        if run.settings.watches:
+            _say_off(reason)
+        return []
+    if run.trainer.args.device.type == 'cpu' and is_tunable():
+        return [_Flattener(run, stack), FreedMemory()]
+    return [_Flattener(run, stack)]

@@ -65,20 +65,23 @@ class Tracker(Listener):
         self.fetched.append(description or Batch())
 
     def _describe(self, inputs: Inputs) -> Batch:
-        template = self.trainer.template
-        shape, sequences = template.unpad_batch(inputs)
+        shape, sequences = self.trainer.template.unpad_batch(inputs)
+        return Batch(shape=shape, lengths=list(map(len, sequences)), hashes=list(map(sequence_hash, sequences)))
+
+    def _count(self, batch: Batch) -> None:
+        shape, lengths = batch['shape'], batch['lengths']
         rows, width = shape[:2]
-        lengths, is_new = [len(sequence) for sequence in sequences], shape not in self._shapes
+        batch['new_shape'] = shape not in self._shapes
         self._shapes.add(shape)
         counts, squares = self._counts, sum(length * length for length in lengths)
+        is_flat = self.trainer.template.padding_free or len(lengths) > rows
         counts['tokens'] += sum(lengths)
         counts['squares'] += squares
         counts['padded'] += rows * width
-        counts['area'] += squares if template.padding_free or len(lengths) > rows else rows * width**2
+        counts['area'] += squares if is_flat else rows * width**2
         counts['sequences'] += len(lengths)
         counts['len_max'] = max(counts['len_max'], *lengths)
-        counts['new_shapes'] += is_new
-        return Batch(shape=shape, new_shape=is_new, lengths=lengths, hashes=list(map(sequence_hash, sequences)))
+        counts['new_shapes'] += batch['new_shape']
 
     def on_fetch_end(self) -> None:
         self.enter('other')
@@ -89,6 +92,8 @@ class Tracker(Listener):
         self.batch = Batch(step=self.trainer.state.global_step + 1, micro=self._micro)
         if self.fetched:
             self.batch.update(self.fetched.popleft())
+        if 'shape' in self.batch:
+            self._count(self.batch)
         self.records.write(Kind.BATCH, **self.batch)
 
     def on_loss_end(self) -> None:

@@ -1,4 +1,4 @@
-"""What the run would save with ms-swift's own ways against padding. It counts positions, and measures no time."""
+"""What the run would save with ms-swift's ways against padding, or with the patch. It counts positions, not time."""
 from __future__ import annotations
 
 import math
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from .._replay.batches import Batches, Layout, Work, work_of
 from .._replay.order import Order
 from .._replay.replay import Replay
+from .flattening import is_patched, patch_would_flatten
 from .report import Gain, Totals
 from .weights import series_of
 
@@ -20,6 +21,9 @@ def find_gains(replay: Replay, batches: Batches, work: Work, totals: Totals) -> 
         return
     now = _positions_a_token(batches, work)
     eager = ' --lazy_tokenize false' if args.lazy_tokenize else ''  # The lengths must be known beforehand.
+    if not is_patched() and patch_would_flatten(replay):
+        patched = work_of(batches, replay.train.rows, replay.layout._replace(is_flattened=True))
+        yield Gain('patch', 'swift-doctor apply', 1 - _positions_a_token(batches, patched) / now, totals.steps)
     if _can_flatten(replay):
         is_flash = str(replay.settings.values.get('attn_impl')).startswith('flash')
         flash = '' if is_flash else ' --attn_impl flash_attn'

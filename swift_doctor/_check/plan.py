@@ -36,7 +36,7 @@ def make_plan(replay: Replay, batches: Batches, work: Work) -> Plan:
     evaluation = replay.evaluation_batches()
     evaluates = replay.schedule.evaluation.strategy != 'no' or replay.settings.values.get('eval_on_start')
     if evaluates and len(evaluation.step):
-        own = work_of(evaluation, replay.validation.rows, replay.layout)
+        own = work_of(evaluation, replay.validation.rows, replay.evaluation_layout)
         number = heaviest_numbers(evaluation, own.padded, 1)
         heavy[EVALUATION] = describe(number, evaluation, own, replay.validation, replay.loaded)[0]
     return Plan(heavy, slots, len(replay.train), replay.settings.paths('external_plugins'))

@@ -10,7 +10,7 @@ import psutil
 import resource
 import sys
 import torch
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from transformers import TrainerCallback
 from typing import Any
@@ -44,15 +44,22 @@ class _Rehearsal(TrainerCallback):
         trainer.get_train_dataloader = lambda *_, **__: self._loader(rows, batches)
         trainer.get_eval_dataloader = lambda *_, **__: self._loader(
             _unpacked(trainer.eval_dataset), [plan['evaluation']])
-        training_step = trainer.training_step
-        trainer.training_step = lambda *inputs, **options: self._training_step(training_step, *inputs, **options)
-        trainer.add_callback(self)
+        trainer.add_callback(self)  # A wrapper around its steps would be foreign code, for which the patch steps aside.
 
     def note(self, at: str, batch: str | None = None) -> None:
         """Before each part, since one that is killed writes nothing afterwards."""
         event = dict(at=at, batch=batch, step=self._trainer.state.global_step, memory=self._memory())
         with self._progress.open('a') as file:
             file.write(json.dumps({**event, 'optimizer_stepped': self._first_real_step is not None}) + '\n')
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._note_micro_batch()
+
+    def on_substep_end(self, *_: Any, **__: Any) -> None:
+        self._note_micro_batch()
+
+    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
+        self.note('between')
 
     def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         if self._first_real_step is None and not self._trainer.accelerator.optimizer_step_was_skipped:
@@ -66,12 +73,9 @@ class _Rehearsal(TrainerCallback):
     def on_epoch_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
         control.should_save = control.should_evaluate = False
 
-    def _training_step(self, training_step: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+    def _note_micro_batch(self) -> None:
         self.note('batch', self._plan['slots'][self._micro_batches % len(self._plan['slots'])][0])
         self._micro_batches += 1
-        loss = training_step(*inputs, **options)
-        self.note('between')
-        return loss
 
     def _loader(self, rows: Any, batches: Sequence[Sequence[int]]) -> Any:
         trainer, workers = self._trainer, self._trainer.args.dataloader_num_workers

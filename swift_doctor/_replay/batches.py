@@ -5,6 +5,7 @@ import numpy as np
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from swift_patch.diagnostics._schema import is_worth_flattening
 from ..runs._facts import REPLAYED_COLUMNS
 
 
@@ -45,6 +46,7 @@ class Layout(NamedTuple):
     """How the collator makes one tensor of a micro-batch."""
     is_flat: bool  # All rows stand end to end, without padding.
     width: int = 0  # if every micro-batch is padded to the same
+    is_flattened: bool = False  # The patch puts the rows end to end where there is much padding.
 
 
 class Work(NamedTuple):
@@ -57,6 +59,7 @@ class Work(NamedTuple):
     len_max: np.ndarray
     labelled: np.ndarray
     pixels: np.ndarray
+    height: np.ndarray  # of the tensor
 
 
 def work_of(batches: Batches, rows: np.ndarray, layout: Layout) -> Work:
@@ -64,22 +67,22 @@ def work_of(batches: Batches, rows: np.ndarray, layout: Layout) -> Work:
     tokens, squares = batches.total(first + second), batches.total(first**2 + second**2)
     sequences, longest = batches.total(np.sign(first) + np.sign(second)), batches.total(first.clip(second), np.maximum)
     width = longest.clip(layout.width)
+    is_flat = layout.is_flat | layout.is_flattened & is_worth_flattening(tokens, sequences * width)
     return Work(
         tokens=tokens,
         squares=squares,
-        padded=tokens if layout.is_flat else sequences * width,
-        area=squares if layout.is_flat else sequences * width**2,
+        padded=np.where(is_flat, tokens, sequences * width),
+        area=np.where(is_flat, squares, sequences * width**2),
         sequences=sequences,
         len_max=longest,
         labelled=batches.total(rows['labelled'].clip(0)),
-        pixels=batches.total(rows['pixels']))
+        pixels=batches.total(rows['pixels']),
+        height=np.where(is_flat, 1, sequences))
 
 
-def as_table(batches: Batches, work: Work, layout: Layout) -> np.ndarray:
+def as_table(batches: Batches, work: Work) -> np.ndarray:
     """[micro-batch, REPLAYED_COLUMNS]"""
-    shapes = np.column_stack(
-        [batches.rank, work.padded,
-         np.ones_like(work.padded) if layout.is_flat else work.sequences])
+    shapes = np.column_stack([batches.rank, work.padded, work.height])
     is_new = np.zeros(len(shapes), 'i8')
     is_new[np.unique(shapes, axis=0, return_index=True)[1]] = 1
     columns = {**batches._asdict(), **work._asdict(), 'new_shapes': is_new}

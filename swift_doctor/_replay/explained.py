@@ -39,5 +39,5 @@ def _replayed_batches(sources: Sources, moved: Moved, tell: Tell) -> ReplayedBat
             raise DoctorError(say('past.in_doubt', doubts=' '.join(past.verdict.doubts)))
         for remark in past.remarks():
             tell(remark)
-        table = as_table(batches, work_of(batches, replay.train.rows, replay.layout), replay.layout)
+        table = as_table(batches, work_of(batches, replay.train.rows, replay.layout))
         return ReplayedBatches(table, replay.order.logging_steps, replay.schedule.group_size)

@@ -30,6 +30,9 @@ _MESSAGES = {
     'incidents': ('Report crashes, stalls and NaN losses, and skip rows',
                   'The last traceback is often that of a healthy rank, and a hang prints nothing. Let each rank say '
                   'where it was, and let a resumed run leave out the rows that stopped it.'),
+    'padding_free': ('Train without padding under SDPA',
+                     'On ragged batches more than half of a step goes to padding, and --padding_free needs flash '
+                     'attention. Put the rows end to end, and let rows of like length share one causal SDPA call.'),
     'docs': ('Document the training diagnostics',
              'Explain in the FAQ why a run gets faster and then crashes, and list the new environment variables.'),
 }

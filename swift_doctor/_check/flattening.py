@@ -1,0 +1,59 @@
+"""Foresees whether the patch will flatten a run's micro-batches, by the patch's own rules and without the model."""
+from __future__ import annotations
+
+import json
+import transformers
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from swift_patch.diagnostics._flat_proven import why_padded_by_settings
+from swift_patch.diagnostics._settings import Settings
+from .._replay.replay import Replay
+
+
+def is_patched() -> bool:
+    """With a release of the patch that can flatten."""
+    return all(map(find_spec, ['swift.diagnostics', 'swift.diagnostics._padding_free']))
+
+
+def patch_would_flatten(replay: Replay) -> bool:
+    """Unless the user's own code keeps it from that, which only the run can tell."""
+    variables, args, model = Settings(), _as_in_the_trainer(replay), replay.args.model_info
+    if not (variables.enabled and variables.padding_free and variables.guard == 'auto'):
+        return False
+    if replay.settings.command == 'rlhf' or replay.args.padding_free or replay.schedule.batch_size == 1:
+        return False
+    if args.attn_impl not in (None, 'sdpa') or args.device_map or replay.schedule.tensor_parallel > 1:
+        return False
+    config = model.config
+    if args.quant_method or model.quant_method or not type(config).__module__.startswith('transformers.models.'):
+        return False
+    if model.is_moe_model and transformers.__version__.startswith('4.'):  # Its experts are separate modules.
+        return False
+    return why_padded_by_settings(args, replay.pipeline.template, config.model_type) is None
+
+
+def _as_in_the_trainer(replay: Replay) -> Any:
+    """The arguments, with what ms-swift works out from them before it trains."""
+    args = SimpleNamespace(**{**vars(replay.args), **replay.settings.values})
+    args.optimizer = args.optimizer or ('galore' if args.use_galore else None)
+    args.deepspeed = _config(args.deepspeed) if args.deepspeed else None
+    fsdp = (_config(args.fsdp).get('fsdp_config') or _config(args.fsdp_config)) if args.fsdp else {}
+    if fsdp.get('activation_cpu_offload'):
+        args.callbacks = ['activation_cpu_offload']
+    return args
+
+
+def _config(given: Any) -> dict[str, Any]:
+    """A command names one of ms-swift's configs or a file, or has the JSON itself. Empty if it cannot be read."""
+    import swift
+    if isinstance(given, str):
+        with suppress(OSError, ValueError, RecursionError):
+            if not given.lstrip().startswith('{'):
+                shipped = Path(swift.__file__).parent / 'config' / f'{given}.json'
+                given = (shipped if shipped.is_file() else Path(given)).read_bytes()
+            given = json.loads(given)
+    return given if isinstance(given, dict) else {}
