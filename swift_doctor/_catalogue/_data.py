@@ -241,7 +241,6 @@ ENGLISH = {
     'plot.mean': 'mean',
     'plot.heaviest': 'heaviest micro-batch',
     'plot.nothing': 'There are no steps to draw.',
-    'plot.cannot_write': 'Cannot write {path}: {error}',
 
     # check --rehearse
     'rehearsal.starting': 'rehearsing the heaviest micro-batches. The console goes to {log}',

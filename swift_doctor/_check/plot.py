@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from pathlib import Path
 
 from .._catalogue import say
+from .._plots import save
 from ..errors import DoctorError
 from ..explain._plot import _point_starts, _thinned
 from .report import Report, Series
@@ -14,12 +15,10 @@ _TOKEN_COLOUR, _PADDING_COLOUR, _HEAVIEST_COLOUR = '#56b4e9', '#dddddd', '#d55e0
 
 
 def save_plot(report: Report, path: Path) -> None:
-    if report.series is None:
+    series = report.series
+    if series is None:
         raise DoctorError(say('plot.nothing'))
-    try:
-        _figure(report, report.series).savefig(path, dpi=110, format=path.suffix[1:] or 'png')
-    except ValueError as error:
-        raise DoctorError(say('plot.cannot_write', path=path, error=error)) from error
+    save(lambda: _figure(report, series), path)
 
 
 def _figure(report: Report, series: Series) -> Figure:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from pathlib import Path
 
 from .._catalogue import say
+from .._plots import save
 from ..errors import DoctorError
 from ._findings import Diagnosis, Failure, SpeedVerdict
 
@@ -27,11 +28,7 @@ _REST_COLOUR, _RECOVERY_COLOUR, _FAILURE_COLOUR = '#dddddd', '#0072b2', '#d55e00
 def save_plot(diagnosis: Diagnosis, path: Path) -> None:
     if not len(diagnosis.timeline.steps):
         raise DoctorError(say('error.nothing_to_draw'))
-    figure = _figure(diagnosis)
-    try:
-        figure.savefig(path, dpi=110, format=path.suffix[1:] or 'png')
-    except ValueError as error:
-        raise DoctorError(say('error.cannot_write', path=path, error=error)) from error
+    save(lambda: _figure(diagnosis), path)
 
 
 def _figure(diagnosis: Diagnosis) -> Figure:
