@@ -1,5 +1,6 @@
 from setuptools import find_packages, setup
 
+import re
 from pathlib import Path
 
 # Nothing may be installed under the name `swift`: such a folder would shadow an editable ms-swift.
@@ -11,10 +12,11 @@ PATCH_SET = {
     'swift_patch.docs': 'docs',
     'swift_patch.tests': 'tests/upstream',
 }
+VERSION = re.search(r"__version__ = '(.+?)'", Path('swift_doctor/__init__.py').read_text(encoding='utf-8'))[1]
 
 setup(
     name='swift-doctor',
-    version='0.2.0',
+    version=VERSION,
     description='Keeps ms-swift training alive when cuDNN attention fails, and explains its speed and its crashes',
     long_description=Path('README.md').read_text(encoding='utf-8'),
     long_description_content_type='text/markdown',

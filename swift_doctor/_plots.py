@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from pathlib import Path
 
-from ._catalogue import say, speaking
+from ._catalogue import listed, say, speaking
 from .errors import DoctorError
 from .text import printable
 
@@ -24,9 +24,12 @@ _TICK_FORMULA = '$\\mathdefault'
 def save(draw: Callable[[], Figure], path: Path) -> None:
     """`draw` may be called more than once, and in English: it has to word its labels each time."""
     with _quiet_font_search():
-        figure = _legible(draw)
+        figure, kind = _legible(draw), path.suffix[1:].lower() or 'png'
+        if kind not in (kinds := figure.canvas.get_supported_filetypes()):
+            unsupported = say('cli.plot_format', format=kind, formats=listed(sorted(kinds)))
+            raise DoctorError(say('error.cannot_write', path=path, error=unsupported))
         try:
-            figure.savefig(path, dpi=_DPI, format=path.suffix[1:] or 'png')
+            figure.savefig(path, dpi=_DPI, format=kind)
         except ValueError as error:
             raise DoctorError(say('error.cannot_write', path=path, error=error)) from error
 

@@ -14,8 +14,9 @@ from . import tiny_llava
 from .harness import launch
 
 os.environ.update(DS_ACCELERATOR='cpu', OMP_NUM_THREADS='1', TOKENIZERS_PARALLELISM='false', USE_HF='1')
-for name in [name for name in os.environ if name.startswith('SWIFT_')]:
+for name in [name for name in os.environ if name.startswith(('SWIFT_', 'LC_', 'LANG', 'PYTHONIOENCODING'))]:
     del os.environ[name]
+os.environ['LANG'] = 'C.UTF-8'  # The commands speak the language of the locale.
 settings.register_profile('seeded', derandomize=True, deadline=None, database=None)
 settings.load_profile('seeded')
 

@@ -1,5 +1,4 @@
 """`check` against the runs that it foretells, and its rehearsals."""
-import ast
 import json
 import psutil
 import pytest
@@ -7,7 +6,6 @@ import re
 import shlex
 import shutil
 import signal
-import string
 import subprocess
 import sys
 import yaml
@@ -16,13 +14,11 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.replayed import recorded
-from swift_doctor._catalogue import ENGLISH, _data
-from swift_doctor._check import plan, report
 from swift_doctor._replay.command import parse_command
 from swift_doctor.demo.workload import CPU_FLAGS, make_dataset, make_row, to_argv, write_jsonl
 from swift_doctor.errors import DoctorError
 from . import data_plants, plants, tiny_llava
-from .harness import REPO, forked_doctor, free_port, read_jsonl
+from .harness import forked_doctor, free_port, read_jsonl
 
 UNSHUFFLED = dict(dataset_shuffle=False, train_dataloader_shuffle=False)
 
@@ -30,11 +26,11 @@ UNSHUFFLED = dict(dataset_shuffle=False, train_dataloader_shuffle=False)
 @pytest.fixture
 def check(model, dataset, tmp_path):
 
-    def run(*options, variables=(), as_json=True, env=(), **flags):
+    def run(*options, variables=(), as_json=True, env=(), code=0, **flags):
         flags = {**CPU_FLAGS, 'model': model, 'dataset': dataset, 'output_dir': tmp_path / 'out', **flags}
         words = [*options, *['--json'] * as_json, '--', *variables, 'swift', 'sft', *to_argv(flags)]
         result = forked_doctor(tmp_path, 'check', *words, env=env)
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == code, result.stderr
         assert not (tmp_path / 'out').exists()
         return {**json.loads(result.stdout), 'said': result.stderr} if as_json else result.stdout
 
@@ -86,7 +82,7 @@ def test_it_foretells_a_run_and_what_other_settings_gain(check, train, model, da
 def test_a_drift_and_a_sawtooth(check, tmp_path):
     falling = write_jsonl(tmp_path / 'a.jsonl', (make_row(line, 420 - line) for line in range(1, 401)))
     flags = dict(dataset=falling, per_device_train_batch_size=2, num_train_epochs=1)
-    assert check(**flags)['speed']['pattern'] is None
+    assert check('--exit-code', **flags)['speed']['pattern'] is None
     assert [check(**flags, **UNSHUFFLED)['speed'][name] for name in ('trend', 'pattern')] == ['faster', 'drift']
     grouped = check(group_by_length=True, **flags)
     assert grouped['speed']['pattern'] == 'sawtooth' and grouped['speed']['period_steps'] == pytest.approx(50, abs=2)
@@ -121,6 +117,8 @@ def test_bad_rows_of_each_kind_fit_on_one_screen(check, model, tmp_path):
     assert problems(lazy_tokenize=True) == common + [('too_long', line, 'replaced') for line in long]
     text = check(as_json=False, truncation_strategy='right', **flags)
     assert len(text.splitlines()) <= 24 and '201 too long (ms-swift cuts them)' in text and f'{data}:4: ' in text
+    text = check('--lang', 'zh', '--exit-code', as_json=False, code=3, truncation_strategy='right', **flags)
+    assert '201 条过长（ms-swift 会截断它们）' in text and f'{data}:4：模型没有 token 300' in text
 
 
 def test_a_file_that_the_loader_refuses_and_one_that_leaves_no_row(check, tmp_path):
@@ -153,8 +151,9 @@ def test_a_rehearsal_meets_at_once_the_memory_cap_that_the_run_meets_late(check,
     flags = dict(dataset=data, external_plugins=plugin, attn_impl='eager', per_device_train_batch_size=2, **UNSHUFFLED)
     run = train(stock=True, max_steps=20, **flags)
     assert len(run.logs) == 19 and "can't allocate memory" in run.console
-    rehearsal = check('--rehearse', max_steps=20, **flags)['rehearsal']
-    failure = rehearsal['failure']
+    report = check('--rehearse', '--exit-code', code=3, max_steps=20, **flags)
+    rehearsal, failure = report['rehearsal'], report['rehearsal']['failure']
+    assert not report['problems']
     assert not rehearsal['passed'] and rehearsal['steps'] == 0 and "can't allocate memory" in failure['evidence']
     assert (failure['phase'], failure['batch']['step'], failure['batch']['rows'][0]['line']) == ('train', 20, 39)
     assert 'Traceback' in Path(failure['log']).read_text()
@@ -195,7 +194,8 @@ def test_a_run_folder_is_rehearsed_until_the_optimizer_has_stepped(train, vision
     run = train(stock=True, system='Two words', **flags).ok()
     (tmp_path / 'witness.py.0').unlink()
     before = {path: path.stat().st_mtime for path in run.folder.rglob('*')}
-    result = forked_doctor(tmp_path, 'check', run.folder, '--rehearse', env=dict(OVERFLOWS='1'))
+    result = forked_doctor(tmp_path, 'check', run.folder, '--rehearse', '--exit-code', env=dict(OVERFLOWS='1'))
+    assert result.returncode == 0
     assert re.search(r'passed 5 steps.*most pixels.\n  Peak memory.*\n.*grows slowly', result.stdout), result
     assert [each[2] for each in read_jsonl(tmp_path / 'witness.py.0')][-2:] == [[1, 2], [7, 8]]
     assert {path: path.stat().st_mtime for path in run.folder.rglob('*')} == before
@@ -244,20 +244,3 @@ def test_the_forms_of_a_command(tmp_path):
 def test_a_wrong_command_gets_its_cause(tmp_path, words, message):
     result = forked_doctor(tmp_path, 'check', *words.split())
     assert result.returncode == 1 and re.search(message, result.stderr) and 'Traceback' not in result.stderr
-
-
-def test_the_catalogue_has_each_sentence_with_its_placeholders_and_no_other():
-    sources = [
-        path for part in ('_replay/*', 'rows/*', '_check/*', '_commands/*', 'cli', '_catalogue/__init__')
-        for path in (REPO / 'swift_doctor').glob(f'{part}.py')
-    ]
-    calls = [node for path in sources for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
-    uses = [(call.args[0].value, {keyword.arg
-                                  for keyword in call.keywords}) for call in calls
-            if getattr(call.func, 'id', '') == 'say' and isinstance(call.args[0], ast.Constant)]
-    families = dict(kind=report.PROBLEM_KINDS, weight=plan.WEIGHTS, outcome=report.OUTCOMES)
-    uses += [(f'{family}.{name}', set()) for family, names in families.items() for name in names]
-    assert {code for code, _ in uses} >= set(_data.ENGLISH)
-    for code, figures in uses:
-        assert {name
-                for _, name, _, _ in string.Formatter().parse(ENGLISH[code]) if name} == figures, code

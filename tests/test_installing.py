@@ -10,6 +10,7 @@ import zipfile
 from email import message_from_bytes
 from packaging.requirements import Requirement
 
+from swift_doctor import __version__
 from .harness import REPO
 from .patching_support import apply_first_release, download, excerpt
 
@@ -84,6 +85,8 @@ def test_beside_ms_swift_3(environment, wheel, tmp_path):
 
 def test_without_ms_swift_or_torch(environment, wheel, stock_root, tmp_path):
     environment.pip('install', '--no-index', wheel)
+    assert environment.run('swift-doctor', '--version').stdout == f'swift-doctor {__version__}\n'
+    assert f'-{__version__}-' in wheel.name
     commands = (['demo'], ['rows', tmp_path], ['check', tmp_path])
     assert all('ms-swift is not installed' in environment.error_of(*command) for command in (['apply'], *commands))
     apply_first_release(excerpt(stock_root, environment.site))

@@ -5,14 +5,16 @@ placeholders. No code may look at what `say` returns.
 """
 from __future__ import annotations
 
-from collections.abc import Iterator
+import errno
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from . import _attempts, _causes, _compare, _data, _reading, _remedies, _report, _speed
-from ._zh import CHINESE
+from . import _attempts, _causes, _compare, _data, _demo, _patching, _reading, _remedies, _report, _speed, _usage
+from ._zh import CHINESE, filled_in
 
-_TABLES = (_reading, _report, _causes, _remedies, _speed, _attempts, _compare, _data)
+_TABLES = (_reading, _report, _causes, _remedies, _speed, _attempts, _compare, _data, _patching, _demo, _usage)
 ENGLISH = {code: sentence for table in _TABLES for code, sentence in table.ENGLISH.items()}
+LANGUAGES = ('en', 'zh')
 
 _MINUTE, _HOUR = 60, 3600
 _language = 'en'
@@ -30,7 +32,35 @@ def speaking(language: str) -> Iterator[None]:
 
 
 def say(code: str, /, **figures: object) -> str:
-    return (CHINESE if _language == 'zh' else ENGLISH)[code].format(**figures)
+    """An `OSError` among the figures is put into the language too."""
+    if _language == 'en':
+        return ENGLISH[code].format(**figures)
+    worded = {name: _system_error(each) if isinstance(each, OSError) else each for name, each in figures.items()}
+    return filled_in(CHINESE.get(code, ENGLISH[code]), worded)
+
+
+def system_reason(error: OSError) -> str:
+    """Its `strerror`. The system's own words stay for English, and for a rare error."""
+    code = f'errno.{errno.errorcode.get(error.errno or 0)}'
+    return say(code) if _language != 'en' and code in ENGLISH else str(error.strerror)
+
+
+def _system_error(error: OSError) -> OSError | str:
+    if error.errno is None or error.strerror is None:  # A library has raised it, with words of its own.
+        return error
+    paths = ' -> '.join(repr(path) for path in (error.filename, error.filename2) if path is not None)
+    if paths:
+        return say('system.error_at', number=error.errno, reason=system_reason(error), paths=paths)
+    return say('system.error', number=error.errno, reason=system_reason(error))
+
+
+def listed(items: Iterable[object]) -> str:
+    return say('join.list').join(map(str, items))
+
+
+def in_sequence(sentences: Iterable[str]) -> str:
+    """Chinese has no space between two sentences."""
+    return say('join.sentences').join(sentences)
 
 
 def duration(seconds: float) -> str:

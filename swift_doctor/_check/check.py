@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._catalogue import say
+from .._catalogue import in_sequence, say
 from .._replay.batches import Batches, work_of
 from .._replay.command import Command, command_of, parse_command, settings_of_command
 from .._replay.environment import Tell, as_in_the_run
@@ -109,7 +109,7 @@ def _encoded_batches(replay: Replay, sample_size: int | None, tell: Tell) -> tup
     train, validation = replay.train, replay.validation
     if sample_size is None or train.is_complete or sample_size >= len(train):
         offer = say('check.offers_sample', rows=_SUGGESTED_SAMPLE) if len(train) > _SUGGESTED_SAMPLE else ''
-        replay.encode_all(lambda remark: tell(f'{remark} {offer}'.strip()))
+        replay.encode_all(lambda remark: tell(in_sequence([remark, offer]).strip()))
         validation.encode(np.arange(len(validation)))
         return replay.batches(), None
     batches = replay.batches()

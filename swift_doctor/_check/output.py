@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._catalogue import say
+from .._catalogue import listed, say
 from ..rows._listing import Candidate
 from ..text import one_line
 from .plan import EVALUATION
@@ -124,7 +124,7 @@ def _place(place: Candidate) -> str:
 def _rows(heavy: Heavy) -> str:
     rows = [say('report.row', place=_place(place), length=length) for length, place in heavy.rows[:_LISTED_ROWS]]
     more = len(heavy.rows) - len(rows)
-    return ', '.join([*rows, *([say('report.more', count=more)] if more else [])])
+    return listed([*rows, *([say('report.more', count=more)] if more else [])])
 
 
 def _heavy_line(heavy: Heavy) -> str:
@@ -135,10 +135,11 @@ def _problem_lines(problems: Sequence[Problem]) -> Iterator[str]:
     yield say('report.problems') if problems else say('report.no_problems')
     for kind in PROBLEM_KINDS:
         if own := [problem for problem in problems if problem.kind == kind]:
-            outcomes = ', '.join(say(f'outcome.{name}') for name in Counter(problem.outcome for problem in own))
+            outcomes = listed(say(f'outcome.{name}') for name in Counter(problem.outcome for problem in own))
             yield '  ' + say('report.kind', count=len(own), kind=say(f'kind.{kind}'), outcomes=outcomes)
-            yield from (f'    {_place(each.place)}: {one_line(each.detail, _DETAIL_CHARS)}'
-                        for each in own[:_LISTED_PROBLEMS])
+            for each in own[:_LISTED_PROBLEMS]:
+                detail = one_line(each.detail, _DETAIL_CHARS)
+                yield '    ' + say('report.problem', place=_place(each.place), detail=detail)
 
 
 def _gain_lines(gains: Sequence[Gain], totals: Totals) -> Iterator[str]:
@@ -158,7 +159,7 @@ def _rehearsal_lines(rehearsal: Rehearsal) -> Iterator[str]:
     if rehearsal.breakdown is not None:
         yield from _breakdown_lines(rehearsal.breakdown)
         return
-    tried = ', '.join(say(f'weight.{name}') for name in rehearsal.batches if name != EVALUATION)
+    tried = listed(say(f'weight.{name}') for name in rehearsal.batches if name != EVALUATION)
     evaluation = say('rehearsal.and_evaluation') if EVALUATION in rehearsal.batches else ''
     yield say('rehearsal.passed', steps=rehearsal.steps, tried=tried, evaluation=evaluation)
     if memory := rehearsal.memory:

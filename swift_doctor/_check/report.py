@@ -109,3 +109,8 @@ class Report:
     gains: list[Gain] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     rehearsal: Rehearsal | None = None
+
+    @property
+    def shows_trouble(self) -> bool:
+        has_failed = self.rehearsal is not None and self.rehearsal.breakdown is not None
+        return bool(self.problems) or self.totals is None or has_failed

@@ -9,6 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tqdm import tqdm
 
+from .._catalogue import say
+from .._layout import columns
+from .._width import left_aligned, width_of
 from ..errors import DoctorError
 from ..explain.plot import draw
 from ..explain.render import to_text
@@ -20,19 +23,23 @@ from ._launch import SftRun, patched_copy, stock_copy
 from .workload import CPU_FLAGS, make_dataset, make_model
 
 STEPS, ACCUMULATION, PLAN_SECONDS, PLAN_CAPACITY = 100, 4, 0.07, 228
+_COLUMNS = ('simulated', 'outcome', 'first_steps', 'last_steps', 'fallbacks', 'loss')
 
 
 @dataclass(frozen=True)
 class _Variant:
-    label: str
     patched: bool
     guard: str  # SWIFT_SDPA_GUARD
 
+    @property
+    def label(self) -> str:
+        return say('demo.patched', guard=self.guard) if self.patched else say('demo.stock')
+
 
 _RUNS = {
-    'stock': _Variant('stock', patched=False, guard=''),
-    'recover': _Variant('patched, recover', patched=True, guard='recover'),
-    'auto': _Variant('patched, auto', patched=True, guard='auto'),
+    'stock': _Variant(patched=False, guard=''),
+    'recover': _Variant(patched=True, guard='recover'),
+    'auto': _Variant(patched=True, guard='auto'),
 }
 
 
@@ -44,13 +51,9 @@ class Outcome:
 
 def run_demo(out: Path | None) -> None:
     if out is not None and out.exists() and any(out.iterdir()):
-        raise DoctorError(f'{out} is not empty. Choose a new folder.')
+        raise DoctorError(say('demo.not_empty', out=out))
     require_patchable_copy(require_training_stack('demo'))
-    print(
-        f'Three runs of `swift sft` on a tiny Qwen3, on the CPU. cuDNN is simulated: each new shape costs '
-        f'{PLAN_SECONDS} s\nin forward and in backward, and {PLAN_CAPACITY} such plans fit. '
-        'Nothing installed is changed.\n',
-        flush=True)
+    print(say('demo.introduction', seconds=PLAN_SECONDS, plans=PLAN_CAPACITY) + '\n', flush=True)
     with tempfile.TemporaryDirectory() as scratch, nullcontext((out or Path(scratch)).resolve()) as folder:
         stock, patched = stock_copy(Path(scratch, 'stock-swift')), patched_copy(Path(scratch, 'patched-swift'))
         make_model(folder / 'model')
@@ -65,7 +68,7 @@ def run_demo(out: Path | None) -> None:
             print(printable(f'\n$ swift-doctor explain {shown}\n{text}'))
         if out is not None:
             draw(outcomes['recover'].report, folder / 'explain.png')
-            print(printable(f'\nThe runs, their logs and explain.png are in {out}.'))
+            print(printable('\n' + say('demo.kept', out=out)))
 
 
 def _train(name: str, copy: Path, folder: Path, scratch: Path) -> Outcome:
@@ -76,27 +79,27 @@ def _train(name: str, copy: Path, folder: Path, scratch: Path) -> Outcome:
     variables = dict(
         SWIFT_SDPA_GUARD=variant.guard, MODELSCOPE_CACHE=str(scratch), CUDA_VISIBLE_DEVICES='', OMP_NUM_THREADS='1')
     run = SftRun(copy, folder / name, flags, variables, inherit_settings=False)
-    with tqdm(desc=f'{variant.label:16}', total=STEPS, unit='step', ncols=100) as bar, run.started(log) as process:
+    label = left_aligned(variant.label, max(width_of(each.label) for each in _RUNS.values()))
+    with tqdm(desc=label, total=STEPS, unit=say('demo.unit'), ncols=100) as bar, run.started(log) as process:
         while process.poll() is None:
             time.sleep(0.5)
             bar.update(len(run.logged_steps()) - bar.n)
     if not (steps := run.logged_steps()):
-        raise DoctorError(f'The {name} run did not start:\n{log.read_text(errors="replace")[-2000:]}')
+        raise DoctorError(say('demo.did_not_start', name=name, console=log.read_text(errors='replace')[-2000:]))
     return Outcome([step['loss'] for step in steps], explain([str(run.output_dir if variant.patched else log)]))
 
 
 def _comparison(outcomes: dict[str, Outcome]) -> str:
-    table = [['cuDNN simulated', 'outcome', 'first steps', 'last steps', 'fallbacks', 'loss against stock']]
+    table = [[say(f'demo.{column}') for column in _COLUMNS]]
     for name, outcome in outcomes.items():
         report, seconds = outcome.report, list(outcome.report.timeline.seconds)
         gap = max(abs(own - stock) for own, stock in zip(outcome.losses, outcomes['stock'].losses))
         table.append([
             _RUNS[name].label,
-            f'died at step {report.failure.step}' if report.failure else f'finished {report.step} steps',
-            f'{statistics.median(seconds[:15]):.2f} s',
-            f'{statistics.median(seconds[-15:]):.2f} s',
+            say('demo.died', step=report.failure.step) if report.failure else say('demo.finished', steps=report.step),
+            say('demo.seconds', seconds=statistics.median(seconds[:15])),
+            say('demo.seconds', seconds=statistics.median(seconds[-15:])),
             str(len(report.fallbacks)),
-            '' if name == 'stock' else f'within {gap:.0e}' if gap else 'equal',
+            '' if name == 'stock' else say('demo.within', gap=gap) if gap else say('demo.equal'),
         ])
-    widths = [max(map(len, column)) for column in zip(*table)]
-    return '\n'.join('  '.join(map(str.ljust, row, widths)).rstrip() for row in table)
+    return '\n'.join(columns(table))

@@ -10,6 +10,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._catalogue import listed, say
 from ..errors import DoctorError
 from ..patching.operations import patched_files
 from ..patching.patch_set import FEATURES
@@ -40,7 +41,7 @@ def export(checkout: Path, out: Path) -> list[str]:
     """Gives the lines to tell the user."""
     target = Target.find(checkout)
     if shutil.which('git') is None:
-        raise DoctorError('export needs git, which is not on the PATH.')
+        raise DoctorError(say('export.no_git'))
     root, notes = target.package.parent, []
     base = {f'swift/{name}': content for name, content in patched_files(target, ()).items()}
     commits = dict(_code_commits(target))
@@ -48,12 +49,11 @@ def export(checkout: Path, out: Path) -> list[str]:
     if new_pages:
         commits['docs'] = new_pages
     if absent:
-        notes.append(f'Note: this checkout lacks {", ".join(absent)}, so those docs are left out.')
+        notes.append(say('export.no_docs', names=listed(absent)))
     base.update(old_pages)
     names = {f'{i:04}-{topic}.patch': topic for i, topic in enumerate(commits, 1)}
     if others := sorted(path.name for path in out.glob('*.patch') if path.name not in names):
-        raise DoctorError(
-            f'{out} holds other patches ({others[0]}), which `git am` would apply too. Use another --out.')
+        raise DoctorError(say('export.other_patches', out=out, name=others[0]))
     with tempfile.TemporaryDirectory() as scratch:
         repository = _Repository(Path(scratch), root)
         repository.commit(base, 'Base', 'The files as they are in the checkout.')
@@ -63,8 +63,8 @@ def export(checkout: Path, out: Path) -> list[str]:
         replace_file(out / name, content)
     keep_cr = ' --keep-cr' if any(b'\r\n' in content for content in base.values()) else ''
     return [
-        *(f'Wrote {out / name}' for name in [*names, 'PR.md']), *notes,
-        f'Apply them in the unpatched checkout with: git am{keep_cr} {shlex.quote(str(out.resolve()))}/*.patch'
+        *(say('export.wrote', path=out / name) for name in [*names, 'PR.md']), *notes,
+        say('export.apply_with', options=keep_cr, folder=shlex.quote(str(out.resolve())))
     ]
 
 
@@ -114,5 +114,6 @@ class _Repository:
     def _git(self, *arguments: str) -> bytes:
         result = subprocess.run(['git', *arguments], cwd=self._folder, env=self._env, capture_output=True)
         if result.returncode:
-            raise DoctorError(f'git {arguments[0]} failed: {result.stderr.decode(errors="replace").strip()}')
+            error = result.stderr.decode(errors='replace').strip()
+            raise DoctorError(say('export.git_failed', command=arguments[0], error=error))
         return result.stdout

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from .._catalogue import say
 from ..errors import DoctorError
 from ._files import TEMPORARY_SUFFIX, copy_access, is_writable, names_in, temporaries_beside, write_atomically
 from ._hooks import CACHED_SOURCES, syntax_error
@@ -17,8 +18,6 @@ from ._survey import FOLDER, Survey, refuse
 from .patch_set import FEATURES, HOOKED_FILES, added_files, insertions
 from .source_edit import insert_hooks
 from .target import Target
-
-_WAY_OUT = 'Use `swift-doctor apply --copy-to DIR` and train with PYTHONPATH=DIR.'
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def change(target: Target, patched: bool) -> bool:
         read_only = _read_only_folder(target)
         if make_plan(Survey.of(target)).changes_code:
             if read_only:
-                raise DoctorError(f'{read_only} is read-only; nothing was changed. {_WAY_OUT}')
+                raise DoctorError(say('patch.read_only', folder=read_only))
         elif read_only or _is_tidy(target, patched):
             return False
         with locked(lock_path(target.package)):
@@ -64,8 +63,7 @@ def plan_to_apply(survey: Survey) -> Plan:
     added, hooked = added_files(), hooked_files(survey)
     for name in added:
         if name in survey.others or (survey.target.package / name).is_dir():
-            raise DoctorError(
-                f'{survey.target.package / name} exists and is not part of the patch. Move it away first.')
+            raise DoctorError(say('patch.in_the_way', path=survey.target.package / name))
     # Files of two releases may not fit together, so nothing may import them while they are exchanged.
     unhook = _unhooked(survey) if survey.has_old_parts else {}
     write = {name: content for name, content in added.items() if survey.ours.get(name) != digest(content)}
@@ -116,8 +114,7 @@ def _unhooked(survey: Survey) -> dict[str, bytes]:
 def _checked(plan: Plan, target: Target) -> Plan:
     for name, content in [*plan.unhook.items(), *plan.write.items()]:
         if error := syntax_error(content):
-            raise DoctorError(f'Nothing was changed, because {target.package / name} would no longer be valid Python '
-                              f'(line {error[0]}: {error[1]}). Undo any edits near the lines of the patch.')
+            raise DoctorError(say('patch.would_break', path=target.package / name, line=error[0], error=error[1]))
     return plan
 
 
@@ -160,6 +157,6 @@ def _explained(target: Target) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise DoctorError(f'Cannot change {target}: {error}. It still works. {_WAY_OUT}') from error
+        raise DoctorError(say('patch.failed', target=target, error=error)) from error
     except KeyboardInterrupt:
-        raise DoctorError('Interrupted. ms-swift still works; run the command again to finish.') from None
+        raise DoctorError(say('patch.interrupted')) from None

@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from .._catalogue import say
 from ..errors import DoctorError
 from ._change import carry_out, plan_to_apply, plan_to_revert
 from ._files import (GONE, TEMPORARY_SUFFIX, is_writable, read_if_there, temporaries_beside, temporary_beside,
@@ -45,7 +46,7 @@ class Copy:
 def make_copy(source: Target, folder: Path) -> Copy:
     package = (folder / 'swift').resolve()
     if package.is_relative_to(source.package) or source.package.is_relative_to(package):
-        raise DoctorError(f'{folder} holds, or lies inside, the ms-swift to be copied. Choose another folder.')
+        raise DoctorError(say('copy.nested', folder=folder))
     try:
         wanted, copied = _digests(source.package, follow_links=True), _manifest(package)
         if copied != wanted or _needs_tidying(package):
@@ -55,7 +56,7 @@ def make_copy(source: Target, folder: Path) -> Copy:
                 for leftover in [_retired(package), *temporaries_beside(package)]:
                     _discard(leftover, package)
     except OSError as error:
-        raise DoctorError(f'Cannot copy {source} to {package}: {error}.') from error
+        raise DoctorError(say('copy.failed', source=source, package=package, error=error)) from error
     return Copy(Target.find(package), refreshed=copied not in (None, wanted))
 
 
@@ -87,10 +88,10 @@ def _bring_up_to_date(source: Target, package: Path, wanted: Digests) -> None:
 def _adopt(source: Target, package: Path, wanted: Digests) -> None:
     """The first release left no list in its copies."""
     if not (package / 'version.py').is_file() or Target.find(package).version != source.version:
-        raise DoctorError(f'{package} exists and is not ms-swift {source.version}. Remove it or choose another.')
+        raise DoctorError(say('copy.foreign', package=package, version=source.version))
     present = _digests(package, follow_links=True)
     if differing := [name for name in wanted if present.get(name) != wanted[name]]:
-        raise _refusal(f'these files differ from {source}, and it is not known which side changed', package, differing)
+        raise DoctorError(say('copy.differs', source=source, package=package, files=_file_lines(package, differing)))
     write_atomically(package / MANIFEST, _as_json(wanted))
 
 
@@ -100,7 +101,7 @@ def _refresh(source: Target, package: Path, copied: Digests, wanted: Digests) ->
     present = _digests(package, follow_links=False)
     changed = {name for name in {*copied, *wanted} if copied.get(name) != wanted.get(name)}
     if clashes := [name for name in changed if present.get(name) not in (copied.get(name), wanted.get(name))]:
-        raise _refusal(f'you changed these files in the copy, and they also changed in {source}', package, clashes)
+        raise DoctorError(say('copy.clashes', source=source, package=package, files=_file_lines(package, clashes)))
     origins = {name: package for name in _names(package, follow_links=False) if name not in changed}
     origins.update({name: source.package for name in changed if name in wanted})
     _put_in_place(package, origins, wanted, survey)
@@ -192,9 +193,8 @@ def _as_json(digests: Digests) -> bytes:
     return json.dumps(digests, indent=0, sort_keys=True).encode() + b'\n'
 
 
-def _refusal(reason: str, package: Path, names: list[str]) -> DoctorError:
+def _file_lines(package: Path, names: list[str]) -> str:
     lines = [f'  {package / name}' for name in sorted(names)[:_NAMES_SHOWN]]
     if len(names) > _NAMES_SHOWN:
-        lines.append(f'  and {len(names) - _NAMES_SHOWN} more')
-    way_out = f'Choose another folder. Or save your work elsewhere, remove {package}, and run the command again.'
-    return DoctorError('\n'.join([f'Nothing was changed, because {reason}:', *lines, way_out]))
+        lines.append('  ' + say('copy.more', count=len(names) - _NAMES_SHOWN))
+    return '\n'.join(lines)

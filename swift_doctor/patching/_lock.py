@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from .._catalogue import say
 from ..errors import DoctorError
 from ._files import GONE, is_writable
 
@@ -44,8 +45,7 @@ def locked(path: Path) -> Iterator[None]:
                     with suppress(OSError):  # It does no harm, and the next command removes it.
                         path.unlink()
                 return
-    raise DoctorError(f'Another swift-doctor has held the lock {path} for {WAIT_SECONDS:.0f} seconds; nothing was '
-                      'changed. It may be on another node. Wait for it or end it, then run the command again.')
+    raise DoctorError(say('patch.locked', path=path, seconds=WAIT_SECONDS))
 
 
 def _acquire(path: Path, deadline: float, held: ExitStack) -> bool:

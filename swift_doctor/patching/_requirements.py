@@ -4,6 +4,7 @@ from __future__ import annotations
 import importlib.util
 import sys
 
+from .._catalogue import say
 from ..errors import DoctorError
 from ._change import hooked_files
 from ._survey import Survey
@@ -14,16 +15,14 @@ _OLDEST = (4, )  # 3.x has other modules. A newer or unknown version may well wo
 
 def require_training_stack(command: str) -> Target:
     """Gives the installed ms-swift, without importing it or torch."""
-    needs = f'`swift-doctor {command}` needs ms-swift 4.x and torch'
-    way_out = 'Run it in the environment that you train in. `swift-doctor explain` needs neither.'
     try:
         target = Target.find()
     except DoctorError:
-        raise DoctorError(f'{needs}, but ms-swift is not installed for {sys.executable}. {way_out}') from None
+        raise DoctorError(say('stack.no_swift', command=command, python=sys.executable)) from None
     if target.release and target.release < _OLDEST:
-        raise DoctorError(f'{needs}, but found {target}. {way_out}')
+        raise DoctorError(say('stack.old_swift', command=command, target=target))
     if importlib.util.find_spec('torch') is None:
-        raise DoctorError(f'{needs}, but torch is not installed for {sys.executable}. {way_out}')
+        raise DoctorError(say('stack.no_torch', command=command, python=sys.executable))
     return target
 
 

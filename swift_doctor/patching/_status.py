@@ -3,6 +3,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .._catalogue import say
 from ..errors import DoctorError
 from ._change import plan_to_apply
 from ._survey import Survey, describe
@@ -18,8 +19,7 @@ class Status:
 def examine(target: Target) -> Status:
     survey = Survey.of(target)
     if not target.is_supported:
-        left = ['It still holds the patch, or a part of it. `swift-doctor revert` removes that.']
-        return Status('unsupported', left if survey.is_patched else [])
+        return Status('unsupported', [say('survey.left_over')] if survey.is_patched else [])
     faults, included = survey.faults(), survey.why_included()
     # Code that is ms-swift's own may differ from ours, but it must still be valid.
     if faults and not (included and faults[0].state == 'edited'):
@@ -37,5 +37,5 @@ def _obstacles(survey: Survey) -> list[str]:
     try:
         plan_to_apply(survey)
     except DoctorError as error:
-        return [f'But `apply` would refuse: {error}']
+        return [say('survey.would_refuse', error=error)]
     return []

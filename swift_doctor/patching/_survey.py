@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._catalogue import say
 from ..errors import DoctorError
 from . import _git
 from ._files import names_in, read_if_there
@@ -18,16 +19,11 @@ from .target import Target
 FOLDER = 'diagnostics'
 # `=======` is left out, because it also underlines headings in docstrings.
 _CONFLICT_MARKER = re.compile(rb'\n(<{7}|>{7})(?!\S)')
-_WAYS_OUT = {  # The gravest first.
-    'conflict': 'Resolve the conflict. You can drop the lines of the patch: `swift-doctor apply` adds them again.',
-    'broken': 'Correct the file, or install ms-swift again.',
-    'edited': 'Undo each edit. Or save your work elsewhere, and delete those lines and files.',
-}
 
 
 @dataclass(frozen=True)
 class Fault:
-    state: str  # a key of _WAYS_OUT
+    state: str  # conflict | broken | edited
     path: Path
     line: int | None
     what: str
@@ -86,14 +82,13 @@ class Survey:
     def edited_lines(self) -> Iterator[Fault]:
         for name, hooks in self.hooks.items():
             for line in sorted({use.line for use in hooks.uses if not self._stands_alone(use.module)}):
-                yield Fault('edited', self.target.package / name, line,
-                            'this line belongs to the patch or needs it, but swift-doctor did not write it like this')
+                yield Fault('edited', self.target.package / name, line, say('fault.edited_line'))
 
     def why_included(self) -> str | None:
         """If the diagnostics are ms-swift's own code: how that is known, and the way out."""
         package = self.target.package
         if self.target.ships_diagnostics:
-            return f'{self.target} ships these diagnostics itself, so there is nothing to patch or revert.'
+            return say('survey.shipped', target=self.target)
         files = [*self.ours, *filter(known_digests, self.others)]
         root = _git.repository_of(package)
         # What an installer put there is no checkout, even if it lies in one.
@@ -103,18 +98,16 @@ class Survey:
         if committed is None:
             if not _git.may_be_tracked(root, package / FOLDER):
                 return None
-            return (f'{package / FOLDER} seems to be committed in {root}, and git cannot be run there to check. '
-                    'Make `git status` work in that folder, then run the command again.')
+            return say('survey.seems_committed', folder=package / FOLDER, root=root)
         for name, content in committed.items():
             if name in files or find_hooks(content).blocks:
-                return (f'The patch in {package / name} is committed in {root}, and swift-doctor does not change '
-                        'committed code. Use git: `git revert` those commits, or switch to a branch without them.')
+                return say('survey.committed', path=package / name, root=root)
         return None
 
     def require_ours(self) -> None:
         """Raises unless all of the patch that is there may be removed or overwritten."""
         if reason := self.why_included():
-            raise DoctorError(f'{reason} Nothing was changed.')
+            raise DoctorError(say('patch.refused', reason=reason))
         refuse(self.faults())
 
     def _as_release(self) -> Release:
@@ -125,18 +118,17 @@ class Survey:
         for name, content in {**self.sources, **added}.items():
             for marker in _CONFLICT_MARKER.finditer(b'\n' + content):
                 line = content.count(b'\n', 0, marker.start()) + 1
-                yield Fault('conflict', self.target.package / name, line, 'a conflict marker from git')
+                yield Fault('conflict', self.target.package / name, line, say('fault.conflict'))
 
     def _syntax_errors(self) -> Iterator[Fault]:
         for name, source in self.sources.items():
             if error := syntax_error(source):
-                yield Fault('broken', self.target.package / name, error[0], f'not valid Python: {error[1]}')
+                yield Fault('broken', self.target.package / name, error[0], say('fault.syntax', error=error[1]))
 
     def _edited_files(self) -> Iterator[Fault]:
         for name, content in self.others.items():
             if known_digests(name) and (self.is_patched or feature_of(content)):
-                yield Fault('edited', self.target.package / name, self._first_edit(name),
-                            'this file was edited, or a newer swift-doctor wrote it')
+                yield Fault('edited', self.target.package / name, self._first_edit(name), say('fault.edited_file'))
 
     def _first_edit(self, name: str) -> int | None:
         """Known only for the running release: of the others, the ledger has just digests."""
@@ -156,10 +148,10 @@ class Survey:
 
 
 def describe(faults: list[Fault]) -> list[str]:
-    return [*(f'  {fault}' for fault in faults), _WAYS_OUT[faults[0].state]]
+    return [*(f'  {fault}' for fault in faults), say(f'mend.{faults[0].state}')]
 
 
 def refuse(faults: list[Fault]) -> None:
     """Does nothing if there are none."""
     if faults:
-        raise DoctorError('\n'.join(['Nothing was changed, because of:', *describe(faults)]))
+        raise DoctorError('\n'.join([say('patch.refused_for'), *describe(faults)]))

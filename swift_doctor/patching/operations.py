@@ -4,6 +4,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
+from .._catalogue import ENGLISH
 from ._change import change, hooked_files
 from ._copy import make_copy
 from ._status import examine
@@ -11,17 +12,7 @@ from ._survey import Survey
 from .patch_set import FEATURES, added_files
 from .target import Target
 
-STATES = {
-    'clean': 'The patch is not applied. `swift-doctor apply` applies it; an upgrade of ms-swift removes it.',
-    'applied': 'The patch is applied and up to date.',
-    'outdated': 'The patch differs from this release of swift-doctor. `swift-doctor apply` replaces it.',
-    'partial': 'Part of the patch is missing, as after an upgrade or an interruption. `swift-doctor apply` mends it.',
-    'edited': 'A line or a file of the patch was edited. `apply` and `revert` refuse, so that the edit is not lost.',
-    'conflict': 'A file has conflict markers from git, so ms-swift may not start. `apply` and `revert` refuse.',
-    'broken': 'A file of ms-swift is not valid Python, so it cannot train. `apply` and `revert` refuse.',
-    'included': 'The diagnostics, or some of them, are a part of this ms-swift. `apply` and `revert` refuse.',
-    'unsupported': 'This version is not supported: the patch needs ms-swift 4.x. `swift-doctor explain` still works.',
-}
+STATES = {code.partition('.')[2]: sentence for code, sentence in ENGLISH.items() if code.startswith('status.')}
 
 
 def patched_files(target: Target, features: Collection[str] = FEATURES) -> dict[str, bytes]:

@@ -5,6 +5,7 @@ import ast
 import re
 from collections.abc import Iterable
 
+from .._catalogue import say
 from ..errors import DoctorError
 from ._hooks import find_hooks, parse
 from .patch_set import LINE_MARK, Insertion
@@ -28,7 +29,7 @@ def insert_hooks(source: bytes, insertions: Iterable[Insertion], name: str) -> b
             source = b''.join([*lines[:at], *(line + newline for line in insertion.lines), *lines[at:]])
         parse(source)
     except (SyntaxError, ValueError) as error:
-        raise DoctorError(f'{name} is not valid Python: {error}') from error
+        raise DoctorError(say('anchor.not_python', name=name, error=error)) from error
     return source
 
 
@@ -42,13 +43,13 @@ def _line_index(module: ast.Module, insertion: Insertion, name: str) -> int:
         if isinstance(node, ast.FunctionDef)
     }
     if method_name not in methods:
-        raise DoctorError(f'{name} has no {insertion.anchor}, which the patch needs as an anchor.')
+        raise DoctorError(say('anchor.no_method', name=name, anchor=insertion.anchor))
     anchor = methods[method_name]
     if insertion.place == 'decorator':
         return anchor.lineno - 1
     for new_method in re.findall(r'def (\w+)', b'\n'.join(insertion.lines).decode()):
         if new_method in methods:
-            raise DoctorError(f'{name} already defines {class_name}.{new_method}, which the patch would add.')
+            raise DoctorError(say('anchor.taken', name=name, method=f'{class_name}.{new_method}'))
     return min([anchor.lineno, *(decorator.lineno for decorator in anchor.decorator_list)]) - 1
 
 
@@ -59,5 +60,5 @@ def _import_index(module: ast.Module, imported: str, name: str) -> int:
         if isinstance(node, ast.ImportFrom) and not node.level and str(node.module).split('.')[0] == 'swift'
     ]
     if not imports:
-        raise DoctorError(f'{name} has no `from swift... import` line, which the patch needs as an anchor.')
+        raise DoctorError(say('anchor.no_import', name=name))
     return next((node.lineno - 1 for node in imports if str(node.module) > imported), imports[-1].end_lineno or 0)

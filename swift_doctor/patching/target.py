@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from packaging.version import InvalidVersion, Version
 from pathlib import Path
 
+from .._catalogue import say, system_reason
 from ..errors import DoctorError
 from . import _files
 
@@ -29,11 +30,12 @@ class Target:
         for package in [folder / 'swift', folder] if folder else [_imported_package()]:
             if (package / 'version.py').is_file():
                 match = re.search(rb'''(?m)^__version__\s*=\s*['"]([^'"]+)''', (package / 'version.py').read_bytes())
-                return cls(package.resolve(), match[1].decode(errors='replace') if match else 'of unknown version')
-        raise DoctorError(f'There is no ms-swift in {folder or package}: swift/version.py is missing.')
+                version = match[1].decode(errors='replace') if match else say('target.unknown_version')
+                return cls(package.resolve(), version)
+        raise DoctorError(say('target.none', folder=folder or package))
 
     def __str__(self) -> str:
-        return f'ms-swift {self.version} in {self.package}'
+        return say('target.name', version=self.version, package=self.package)
 
     @property
     def release(self) -> tuple[int, ...]:
@@ -49,14 +51,14 @@ class Target:
 
     def require_supported(self) -> None:
         if not self.is_supported:
-            raise DoctorError(f'{self} is not supported: the patch needs ms-swift 4.x. '
-                              '`swift-doctor explain` still reads the logs of this version.')
+            raise DoctorError(say('target.unsupported', target=self))
 
     def read(self, name: str) -> bytes:
         try:
             return (self.package / name).read_bytes()
         except OSError as error:
-            raise DoctorError(f'Cannot read {self.package / name}: {error.strerror}.') from error
+            raise DoctorError(say('target.cannot_read', path=self.package / name,
+                                  reason=system_reason(error))) from error
 
     def destination(self, name: str) -> Path:
         """Where to write a file. If all files are links, they lead to a store that other environments use too."""
@@ -108,5 +110,5 @@ def _imported_package() -> Path:
     finally:
         sys.path = search_path
     if spec is None or spec.origin is None:
-        raise DoctorError(f'ms-swift is not installed for {sys.executable}. Install it, or pass --target DIR.')
+        raise DoctorError(say('target.not_installed', python=sys.executable))
     return Path(spec.origin).parent

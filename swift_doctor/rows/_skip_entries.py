@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from swift_patch.diagnostics._schema import RowId, SkipEntry
-from .._catalogue import say
+from .._catalogue import say, speaking
 from ..errors import DoctorError
 from ._listing import Candidate, Listing
 from .wanted import RecordedRow
@@ -72,7 +72,8 @@ def _entry(row: RecordedRow, row_id: RowId, dropped: list[Candidate]) -> SkipEnt
     entry = SkipEntry(hashes=list(row.hashes))
     if row_id.content is not None:
         entry['content'] = row_id.content
-    entry.update({'length': max(row.lengths), 'step': row.step, 'found_at': [each._place() for each in dropped]})
+    with speaking('en'):  # The file is the same, whoever writes it.
+        entry.update({'length': max(row.lengths), 'step': row.step, 'found_at': [each._place() for each in dropped]})
     return entry
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from swift_patch.diagnostics import _schema
-from .._catalogue import say
+from .._catalogue import in_sequence, say
+from .._width import right_aligned, width_of
 from ..errors import DoctorError
 from ..patching._lock import LOCK_NAME, locked
 from ..patching.target import replace_file
@@ -20,6 +21,7 @@ from .wanted import RecordedRow
 
 SKIP_FORMAT = _schema.SKIP_FORMAT
 _ALIKE_IN_TEXT, _ALIKE_IN_JSON = 3, 100  # A dataset may have thousands of equal rows.
+_FIRST_COLUMN = 6  # at least
 _MOST_SUSPECTS = 100  # in the text, of a range of steps or of a whole evaluation
 
 
@@ -59,13 +61,20 @@ def to_text(listing: Listing) -> str:
     is_range = listing.steps is not None and len(listing.steps) > 1
     shown = listing.rows[:_MOST_SUSPECTS] if is_range or listing.is_validation else listing.rows
     lines = [_heading(listing), *([say('listing.not_certain')] if listing.doubts else [])]
-    lines.append(say('listing.columns_with_step') if is_range else say('listing.columns'))
-    for row in shown:
-        figures = f'{max(row.lengths):6}  {row.rank:4}  {row.micro:5}  '
-        lines += _row_lines(f'{row.step:6}  {figures}' if is_range else figures, listing._matches(row))
+    titles = [say('column.step')] * is_range + [say('column.tokens'), say('column.rank'), say('column.micro')]
+    figures = [[str(each) for each in [row.step] * is_range + [max(row.lengths), row.rank, row.micro]] for row in shown]
+    widths = [max(map(width_of, column)) for column in zip(titles, *figures)]
+    widths[0] = max(widths[0], _FIRST_COLUMN)
+    lines.append(_cells(titles, widths) + say('column.row'))
+    for row, cells in zip(shown, figures):
+        lines += _row_lines(_cells(cells, widths), listing._matches(row))
     if len(shown) < len(listing.rows):
         lines.append(say('listing.more_rows', count=len(listing.rows) - len(shown)))
     return '\n'.join(lines)
+
+
+def _cells(cells: Sequence[str], widths: Sequence[int]) -> str:
+    return ''.join(right_aligned(cell, width) + '  ' for cell, width in zip(cells, widths))
 
 
 def _heading(listing: Listing) -> str:
@@ -96,7 +105,7 @@ def write_skip_file(listing: Listing, path: Path, longest: int | None, places: S
     if listing.is_validation:
         raise DoctorError(say('skip.validation'))
     if listing.doubts:
-        raise DoctorError(say('skip.not_certain', doubts=' '.join(listing.doubts)))
+        raise DoctorError(say('skip.not_certain', doubts=in_sequence(listing.doubts)))
     chosen = choose(listing, longest, places)
     with locked(path.with_name(path.name + LOCK_NAME)):  # Each node's rows may be added at the same time.
         skip_file = _read_skip_file(path)
@@ -112,7 +121,7 @@ def write_skip_file(listing: Listing, path: Path, longest: int | None, places: S
         sentences.append(say('skip.apply_first'))
     elif any('content' in entry for entry in new):
         sentences.append(say('skip.apply_again'))
-    return ' '.join([*sentences, say('skip.resume', path=shlex.quote(str(path.resolve())))])
+    return in_sequence([*sentences, say('skip.resume', path=shlex.quote(str(path.resolve())))])
 
 
 def _read_skip_file(path: Path) -> _schema.SkipFile:

@@ -1,0 +1,137 @@
+"""The frame of a report, its evidence, its lines on health and its notes."""
+
+CHINESE = {
+    # Glue
+    'quote': '{text}',
+    'join.list': '，',
+    'join.sentences': '',
+    'join.two_sentences': '{first}{second}',
+    'join.shortened': '{items}等',
+    'seconds.short': '{seconds:.3g} 秒',
+    'seconds.long': '{seconds:.0f} 秒',
+    'time.seconds': '{count:.0f} 秒',
+    'time.minutes': '{count:.0f} 分钟',
+    'time.hours': '{count:.0f} 小时',
+    'time.days': '{count:.0f} 天',
+
+    # The run
+    'run.state': '{source}：训练{state}。',
+    'run.state_at': '{source}：训练{state}，已跑 {step} 步。',
+    'run.state_at_of': '{source}：训练{state}，进度 {step}/{total} 步。',
+    'state.finished': '已完成',
+    'state.running': '仍在进行',
+    'state.failed': '失败',
+    'state.unfinished': '尚未完成（就现有信息来看）',
+
+    # The failure
+    'failure.none': '故障：未发现。',
+    'failure.none_but_sick': '故障：没有崩溃，但训练状态异常。',
+    'failure.unknown': '故障：未知。',
+    'failure.likely': '很可能是{what}',
+    'failure.found': '故障：{what_and_where}。',
+    'failure.step': '发生在第 {step} 步',
+    'failure.step_or_later': '发生在第 {step} 步或之后（日志不连续）',
+    'failure.step_or_earlier': '发生在第 {step} 步或之前（并非每一步都有日志）',
+    'failure.rank': '位于 rank {rank}',
+    'failure.evidence': '证据：{evidence}',
+    'failure.remedies': '解决办法：',
+    'failure.remedy': '{number}. {remedy}',
+    'phase.setup': '当时还未开始第一步',
+    'phase.eval': '当时正在评估',
+    'phase.save': '当时正在保存',
+
+    # Evidence that is no quotation
+    'evidence.nonfinite': 'rank {rank} 有 {count} 个 micro-batch 的 loss 为 {loss}',
+    'evidence.crashed_in': '{line}，位于 {frame}',
+    'evidence.sigterm': 'rank {rank} 收到了 SIGTERM 或 SIGHUP',
+    'evidence.rank_stops': 'rank {rank} 的记录突然中断，没有报错，没有信号，也没有结束标记',
+    'evidence.ranks_stop': '{count} 个 rank 的记录突然中断，没有报错，没有信号，也没有结束标记',
+    'evidence.unwatched_rank_stops': 'rank {rank} 的记录突然中断，没有报错，也没有结束标记',
+    'evidence.unwatched_ranks_stop': '{count} 个 rank 的记录突然中断，没有报错，也没有结束标记',
+    'evidence.summary_only': '{log} 以第 {step} 步的汇总信息结尾，没有 train_runtime',
+    'evidence.cut_after': 'traceback 在 {frame} 之后中断',
+    'evidence.waiting': '正在 {frame} 中等待',
+    'evidence.no_progress': '没有进展',
+
+    # What else is known about a failure
+    'detail.while_fetching': '该错误是在读取 batch 时抛出的。',
+    'detail.origin': '错误来自 {file} 中的 {function}。',
+    'detail.unwatched': '以下信号不会留下调用栈：{signals}。',
+    'detail.no_stack_file': '信号或崩溃的调用栈会写在记录旁边的文件里。请提供输出目录。',
+    'detail.foreign_memory': '这张卡共有 {total_gib:.0f} GiB 显存，其中 {foreign_gib:.1f} GiB 既不空闲，也不属于该进程。',
+    'detail.fragmentation':
+        '有 {unused_gib:.1f} GiB 显存已预留但未使用，因此很可能还存在显存碎片：请设置 '
+        '`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`（NPU 上是 `PYTORCH_NPU_ALLOC_CONF`）。',
+    'detail.diverged': '同一个 SeqNum 在不同 rank 上的数据量不同，说明它们走了不同的代码路径。',
+    'detail.all_waiting': '所有写出调用栈的 rank 都在等待。',
+    'detail.all_waiting_but': '所有写出调用栈的 rank 都在等待；rank {rank} 没有写出调用栈。',
+    'detail.hangs_in': '它卡在{stage}。',
+    'detail.several_hang': '有多个 rank 停在这里，看不出谁在等谁。',
+    'detail.related_to_speed': '速度变化与崩溃很可能有关：两者都源于不断出现的新形状。',
+    'stage.data': '数据加载阶段',
+    'stage.sync': '这一步开始前的通信阶段',
+    'stage.forward': '模型的前向传播中',
+    'stage.backward': '模型的反向传播中',
+    'batch.compared': '第 {micro} 个 micro-batch 有 {sequences} 条序列，最长 {longest} 个 token：{standing}，{shape}。',
+    'batch.first': '是本次训练的第一个',
+    'batch.longest': '是目前为止最长的（此前最长为 {before}）',
+    'batch.not_longest': '不是目前为止最长的（最长为 {before}）',
+    'batch.new_shape': '该形状在这个 rank 上首次出现',
+    'batch.known_shape': '该形状在这个 rank 上出现过',
+    'replayed.compared':
+        '根据重放，在可能导致失败的 micro-batch 中，负载最大的一个（第 {step} 步，rank {rank}）有 {sequences} 条序列，'
+        '最长 {longest} 个 token，共 {padded} 个位置：{standing}。',
+    'replayed.first': '它之前没有别的 micro-batch',
+    'replayed.heaviest': '是目前为止负载最大的（此前最大为 {before}）',
+    'replayed.not_heaviest': '它之前的 {total} 个中有 {count} 个负载不比它小',
+    'growth.none': '内存和显存占用没有持续上涨。',
+    'growth.found': '占用在持续上涨：{climbs}。',
+    'growth.climb': '{memory}从 {first:.0f} MiB 涨到 {last:.0f} MiB',
+    'memory.host_mib': '主机内存',
+    'memory.reserved_mib': '已预留的显存',
+    'memory.outside_mib': 'torch 之外的显存',
+
+    # Health
+    'health.line': '异常：{symptom}',
+    'health.first_at': '，最早出现在第 {step} 步',
+    'health.one_error': '其中一个错误是：{error}',
+    'health.nonfinite_loss': '{lines} 行日志中有 {count} 行的 loss 为 NaN 或无穷大{since}。',
+    'health.nonfinite_norm':
+        '{lines} 行日志中有 {count} 行的梯度范数为 NaN 或无穷大{since}。这样的步要么被跳过，要么会破坏权重。'
+        '只有使用 float16 时，偶尔出现才属正常。',
+    'health.nonfinite_evaluation': '有一次评估的 loss 为 NaN 或无穷大{since}。',
+    'health.zero_loss':
+        '{lines} 行日志中有 {count} 行的 loss 为 0{since}。很可能这些步的样本都没有标签，或者出现了被 trainer 掩盖的 NaN。',
+    'health.zero_norm': '{lines} 行日志中有 {count} 行的梯度范数为 0{since}。很可能这些步的样本都没有标签。',
+    'health.frozen_norm': '最近 {count} 行日志的梯度范数一直恰好是 {norm:.4g}{since}。模型很可能什么也没学到。',
+    'health.first_row_unlabelled': '日志中打印的那条样本没有标签，模型从中学不到任何东西。',
+    'health.rows_replaced':
+        '至少有 {count} 条样本在读取时编码失败，被随机换成了其他样本。ms-swift 只打印每个 worker 的前十条。{example}',
+    'health.rows_dropped': '至少有 {count} 条样本因过长或有误，在训练前被丢弃。{example}',
+    'health.rows_dropped_of': '{total} 条样本中有 {count} 条因过长或有误，在训练前被丢弃。{example}',
+    'health.cache_flushes':
+        'DeepSpeed 警告了 {count} 次：torch 不得不清空显存缓存。显存快满了，这会拖慢训练。减小 micro-batch 可以缓解。',
+    'health.gap': '第 {step} 步之后有{time}没有任何输出，随后训练继续进行。',
+    'health.silent': '已经有{time}没有任何输出，相当于 {steps:.0f} 步的耗时。',
+    'health.log_stops': '日志突然中断，没有报错，也没有结束标记。训练可能仍在进行、已卡住或被杀掉，也可能这只是输出的一部分。',
+    'health.records_cut': 'rank {rank} 的记录在一行的中间中断。很可能是磁盘已满，所以记录里看不到之后的情况，请查看控制台日志。',
+    'health.ended_early':
+        '训练只跑了 {total} 步中的 {step} 步就结束了，没有报错。回调、信号处理函数、epoch 数上限或数据耗尽都可能造成这种情况。',
+
+    # Notes
+    'note.line': '注意：{note}',
+    'note.recoveries': 'cuDNN attention 执行失败，已改用其他 kernel：{places}。',
+    'note.recovery': 'rank {rank} 的第 {step} 步',
+    'note.missing_ranks': '缺少 rank {ranks}的记录。请把其他节点的目录也加上。',
+    'note.earlier_nan': '在此之前，loss 或梯度出现过 NaN 或无穷大。',
+    'note.earlier_nan_at': '在此之前，loss 或梯度在第 {step} 步出现过 NaN 或无穷大。',
+    'note.on_cpu': '这次训练是在 CPU 上进行的：{reason}。',
+    'note.kernel_version': '关于 Linux 内核版本的警告不是原因。',
+    'note.no_training': '没有找到训练进度，也没有找到报错。这是训练的日志吗？',
+    'note.lines_for_steps': '日志中没有步数，因此速度部分的一步指的是相邻两行日志之间的时间。',
+    'note.damaged_lines': 'rank {rank} 的记录中有 {count} 行不是合法的 JSON，已忽略。',
+    'note.earlier_zero_loss': '在此之前，loss 已经变为 0。当时训练很可能什么也没学到。',
+    'note.damaged_arguments': '{path} 不是合法的 JSON，因此忽略了训练参数：{error}。',
+    'note.arguments_are_no_object': '{path} 的内容不是 JSON 对象，因此忽略了训练参数。',
+    'note.mistyped_arguments': '{path} 中以下参数的值类型不对，已忽略：{names}。',
+}  # yapf: disable

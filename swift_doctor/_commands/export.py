@@ -1,0 +1,11 @@
+"""`export`."""
+from __future__ import annotations
+
+import argparse
+
+from .console import show
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..export.series import export
+    show('\n'.join(export(args.target, args.out)))

@@ -1,0 +1,46 @@
+"""`apply`, `revert` and `status`."""
+from __future__ import annotations
+
+import argparse
+import shlex
+
+from .._catalogue import say
+from .console import note, show
+
+_WITH_DIAGNOSTICS = ('applied', 'included')  # In every other state, there is something to do before training.
+
+
+def apply(args: argparse.Namespace) -> None:
+    from ..patching import operations
+    from ..patching._copy import make_copy
+    from ..patching._requirements import require_patchable_copy
+    from ..patching.target import NEWEST_TESTED, Target
+    target = Target.find(args.target)
+    if args.copy_to:
+        require_patchable_copy(target)
+        copy = make_copy(target, args.copy_to)
+        if copy.refreshed:
+            show(say('apply.refreshed', target=target))
+        target = copy.target
+    show(say('apply.done', target=target) if operations.apply(target) else say('apply.nothing', target=target))
+    if args.copy_to:
+        show(say('apply.train_with', folder=shlex.quote(str(target.package.parent))))
+    if target.release > NEWEST_TESTED:
+        note(say('apply.untested', version=target.version))
+
+
+def revert(args: argparse.Namespace) -> None:
+    from ..patching import operations
+    from ..patching.target import Target
+    target = Target.find(args.target)
+    show(say('revert.done', target=target) if operations.revert(target) else say('revert.nothing', target=target))
+
+
+def status(args: argparse.Namespace) -> bool:
+    """Whether the patch is missing, or not as it should be. Scripts read the first word, so that is a code."""
+    from ..patching._status import examine
+    from ..patching.target import Target
+    target = Target.find(args.target)
+    found = examine(target)
+    show('\n'.join([f'{found.state}: {target}', say(f'status.{found.state}'), *found.details]))
+    return found.state not in _WITH_DIAGNOSTICS
