@@ -13,7 +13,7 @@ def on_gbk(text):
     return len(text.encode('gbk'))
 
 
-@given(strategies.lists(strategies.text('ab-.,(/1', min_size=1, max_size=30), min_size=1, max_size=40))
+@given(strategies.lists(strategies.text('ab-.,(/1', min_size=1, max_size=30), min_size=30, max_size=60))
 def test_english_is_wrapped_as_by_textwrap(words):
     line = '  ' + ' '.join(words)
     expected = textwrap.fill(line, 110, subsequent_indent=' ' * 5, break_long_words=False, break_on_hyphens=False)
