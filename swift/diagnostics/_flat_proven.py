@@ -82,7 +82,7 @@ def _parts_in_the_way(trainer: Any) -> Iterator[str]:
         yield f'the device type {args.device.type}'
     if args.n_gpu > 1 or len(set((getattr(model, 'hf_device_map', None) or {}).values())) > 1:
         yield 'several devices in one process'
-    if trainer.is_fsdp_enabled and not getattr(trainer.accelerator, 'is_fsdp2', False):
+    if trainer.is_fsdp_enabled and getattr(trainer.accelerator.state.fsdp_plugin, 'fsdp_version', 1) != 2:
         yield 'FSDP1'
     if obstacle := why_rows_would_mix(model):
         yield obstacle

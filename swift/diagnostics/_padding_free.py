@@ -147,7 +147,7 @@ def _why_idle(run: Run) -> Optional[str]:
     if trainer.template.padding_free:
         return 'ms-swift flattens the batches itself'
     if type(trainer).__name__ != 'Seq2SeqTrainer' or not is_proven_trainer(trainer):
-        return f'it is not proven to train the same with the trainer {type(trainer).__name__}'
+        return f'it is not proven to train the same with {type(trainer).__module__}.{type(trainer).__name__}'
     if trainer.args.per_device_train_batch_size == 1:
         return 'a micro-batch of one row has no padding'
     return None if find_spec('transformers.masking_utils') else 'this release of transformers is too old'
