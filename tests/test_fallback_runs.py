@@ -54,7 +54,7 @@ def test_under_autocast(train):
 
 def test_in_evaluation(train, clean):
     flags = dict(split_dataset_ratio=0.05, eval_strategy='steps', eval_steps=2)
-    run = train(plants=[plants.cudnn(fail_in='forward', fail_at=6)], **flags)
+    run = train(plants=[plants.cudnn(fail_in='forward', fail_at=6)], env={'SWIFT_PADDING_FREE': '0'}, **flags)
     assert_same_training(run, clean(**flags))
     assert 'at step 2 (evaluation)' in run.console
     assert [(each['phase'], each['step']) for each in run.records('fallback')] == [('eval', 2)]

@@ -3,7 +3,6 @@ import ctypes
 import dataclasses
 import json
 import pytest
-import random
 import torch
 from safetensors.torch import load_file
 from types import SimpleNamespace
@@ -100,11 +99,11 @@ def test_what_is_logged_and_recorded_is_what_was_computed(train, tmp_path, count
 
 
 def test_the_fallback_and_the_bound_on_shapes_hold(train, tmp_path):
-    sizes = random.Random(0)
-    rows = [make_row(number, sizes.choice([5, 10, 15, 150, 155, 160, 300, 305, 310, 450])) for number in range(400)]
-    flags = dict(dataset=write_jsonl(tmp_path / 'rows.jsonl', rows), per_device_train_batch_size=4)
-    bounded = train(plants=[plants.cudnn()], max_steps=100, **flags).ok()
-    assert bounded.seen()['shapes'] == MAX_SHAPES and sum(map(is_flat, bounded.records('batch'))) > 80
+    """Each of twelve pairs of shapes comes in five steps, which is often enough for cuDNN."""
+    rows = [make_row(number, number // 15 + (200 if number % 3 else 5)) for number in range(180)]
+    flags = dict(MIXED, dataset=write_jsonl(tmp_path / 'rows.jsonl', rows))
+    bounded = train(plants=[plants.cudnn()], max_steps=60, **flags).ok()
+    assert bounded.seen()['shapes'] == MAX_SHAPES and all(map(is_flat, bounded.records('batch')))
     failing = train(plants=[plants.cudnn(fail_in='backward', fail_at=2)], **flags)
     assert_same_training(failing, train(stock=True, **flags))
     assert failing.column('step_sdpa_fallbacks') == [1, 0, 0, 0] and is_flat(failing.records('batch')[0])
@@ -115,7 +114,7 @@ def test_rows_finds_a_row_of_a_flattened_batch_and_a_run_skips_it(train, mixed, 
     whole = train(**mixed).ok()
     found = forked_doctor(tmp_path, 'rows', whole.folder, '--step', 1, '--json', '--skip-file', skips, '--line', 3)
     assert found.returncode == 0, found.stderr
-    assert [row['matches'][0]['line'] for row in json.loads(found.stdout)['rows']] == [3, 1, 2]
+    assert [row['line'] for row in json.loads(found.stdout)] == [3, 1, 2]
     flat, padded = (train(env={'SWIFT_SKIP_ROWS': skips, 'SWIFT_PADDING_FREE': mode}, **mixed) for mode in ('', '0'))
     assert_same_training(flat, padded)
     first = flat.records('batch')[0]

@@ -9,12 +9,18 @@ KEYS = ('step_tokens', 'step_len_mean', 'step_len_max', 'step_padding_ratio', 's
         'step_sdpa_fallbacks')
 
 
-def assert_window(log, batches, steps, padded=True):
+def shape_of(batch, flat_from):
+    is_flat = 1 - sum(batch) / (len(batch) * max(batch)) >= flat_from
+    return (1, sum(batch)) if is_flat else (len(batch), max(batch))
+
+
+def assert_window(log, batches, steps, flat_from=1):
+    """A batch whose share of padding is `flat_from` or more is flat."""
     lengths = sum(batches, [])
     assert log['step_tokens'] == pytest.approx(sum(lengths) / steps)
     assert log['step_len_mean'] == pytest.approx(sum(lengths) / len(lengths))
     assert log['step_len_max'] == max(lengths)
-    slots = sum(len(batch) * max(batch) for batch in batches) if padded else sum(lengths)
+    slots = sum(height * width for height, width in (shape_of(batch, flat_from) for batch in batches))
     assert log['step_padding_ratio'] == pytest.approx(1 - sum(lengths) / slots, abs=1e-7)
 
 
@@ -23,8 +29,8 @@ def test_across_ranks_accumulation_and_logging_steps(train):
     run = train(ranks=2, plants=[plants.watch_collator()], **flags).ok()
     truth = [run.seen(rank)['lengths'] for rank in (0, 1)]
     for i, log in enumerate(run.logs):
-        assert_window(log, [batch for rank in truth for batch in rank[6 * i:6 * i + 6]], steps=2)
-    assert sum(run.column('step_new_shapes')) == sum(len({max(batch) for batch in rank[:12]}) for rank in truth)
+        assert_window(log, [batch for rank in truth for batch in rank[6 * i:6 * i + 6]], steps=2, flat_from=0.1)
+    assert sum(run.column('step_new_shapes')) == sum(len({shape_of(each, 0.1) for each in rank[:12]}) for rank in truth)
     for rank in (0, 1):
         batches = run.records('batch', rank)
         assert [batch['lengths'] for batch in batches] == truth[rank][:12]
@@ -47,7 +53,7 @@ def test_layouts(train, flags):
     run = train(plants=[plants.allow_packing(), plants.watch_collator()], **flags)
     assert_same_training(run, train(stock=True, plants=[plants.allow_packing()], **flags))
     for log, batch in zip(run.logs, run.seen()['lengths']):
-        assert_window(log, [batch], 1, padded=not {'packing', 'padding_free'} & set(flags))
+        assert_window(log, [batch], 1, flat_from={'padding_side': 1, 'streaming': 0.1}.get(next(iter(flags)), 0))
 
 
 def test_sequence_parallel_ranks_count_their_batch_once(train):
