@@ -114,7 +114,7 @@ def test_rows_finds_a_row_of_a_flattened_batch_and_a_run_skips_it(train, mixed, 
     whole = train(**mixed).ok()
     found = forked_doctor(tmp_path, 'rows', whole.folder, '--step', 1, '--json', '--skip-file', skips, '--line', 3)
     assert found.returncode == 0, found.stderr
-    assert [row['line'] for row in json.loads(found.stdout)] == [3, 1, 2]
+    assert [row['line'] for row in json.loads(found.stdout)] == [3, 2, 1]
     flat, padded = (train(env={'SWIFT_SKIP_ROWS': skips, 'SWIFT_PADDING_FREE': mode}, **mixed) for mode in ('', '0'))
     assert_same_training(flat, padded)
     first = flat.records('batch')[0]
