@@ -201,6 +201,6 @@ def test_rows_are_aligned_and_the_skip_file_is_the_same_in_each_language(tmp_pat
 def test_the_table_of_the_demo_is_aligned():
     outcome = story.Outcome([1.0], explain([str(FAILED)]))
     with speaking('zh'):
-        lines = story._comparison(dict.fromkeys(['stock', 'auto'], outcome)).splitlines()
+        lines = story._comparison(dict.fromkeys(['stock', 'recover'], outcome)).splitlines()
     starts = [[on_gbk(line[:gap.end()]) for gap in re.finditer('  +', line)][:4] for line in lines]
     assert '在第 4 步崩溃' in lines[1] and len(starts[0]) == 4 and starts[0] == starts[1] == starts[2]

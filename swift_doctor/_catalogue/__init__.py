@@ -21,14 +21,18 @@ _language = 'en'
 
 
 @contextmanager
-def speaking(language: str) -> Iterator[None]:
+def speaking(chosen: str) -> Iterator[None]:
     """`en` or `zh`."""
     global _language
-    before, _language = _language, language
+    before, _language = _language, chosen
     try:
         yield
     finally:
         _language = before
+
+
+def language() -> str:
+    return _language
 
 
 def say(code: str, /, **figures: object) -> str:

@@ -1,46 +1,30 @@
-"""Trains three times on copies of ms-swift, compares the runs, and explains one."""
+"""An unpatched run dies, `explain` and `rows` say why, and the patched run resumes. All on copies of ms-swift."""
 from __future__ import annotations
 
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from tqdm import tqdm
 
-from .._catalogue import say
+from .._catalogue import language, say
 from .._layout import columns
-from .._width import left_aligned, width_of
 from ..errors import DoctorError
 from ..explain.plot import draw
-from ..explain.render import to_text
 from ..explain.report import Report, explain
 from ..patching._requirements import require_patchable_copy, require_training_stack
-from ..runs.discovery import Sources
 from ..text import printable
 from ._launch import SftRun, patched_copy, stock_copy
 from .workload import CPU_FLAGS, make_dataset, make_model
 
 STEPS, ACCUMULATION, PLAN_SECONDS, PLAN_CAPACITY = 100, 4, 0.07, 228
 _COLUMNS = ('simulated', 'outcome', 'first_steps', 'last_steps', 'fallbacks', 'loss')
-
-
-@dataclass(frozen=True)
-class _Variant:
-    patched: bool
-    guard: str  # SWIFT_SDPA_GUARD
-
-    @property
-    def label(self) -> str:
-        return say('demo.patched', guard=self.guard) if self.patched else say('demo.stock')
-
-
-_RUNS = {
-    'stock': _Variant(patched=False, guard=''),
-    'recover': _Variant(patched=True, guard='recover'),
-    'auto': _Variant(patched=True, guard='auto'),
-}
+_SAVE_STEPS = 20
 
 
 @dataclass
@@ -53,53 +37,88 @@ def run_demo(out: Path | None) -> None:
     if out is not None and out.exists() and any(out.iterdir()):
         raise DoctorError(say('demo.not_empty', out=out))
     require_patchable_copy(require_training_stack('demo'))
-    print(say('demo.introduction', seconds=PLAN_SECONDS, plans=PLAN_CAPACITY) + '\n', flush=True)
+    _print(say('demo.introduction', seconds=PLAN_SECONDS, plans=PLAN_CAPACITY))
     with tempfile.TemporaryDirectory() as scratch, nullcontext((out or Path(scratch)).resolve()) as folder:
-        stock, patched = stock_copy(Path(scratch, 'stock-swift')), patched_copy(Path(scratch, 'patched-swift'))
-        make_model(folder / 'model')
-        make_dataset(folder / 'rows.jsonl', 2 * ACCUMULATION * STEPS, 10, 150)
-        outcomes = {
-            name: _train(name, patched if variant.patched else stock, folder, Path(scratch))
-            for name, variant in _RUNS.items()
-        }
-        print(f'\n{_comparison(outcomes)}')
-        for name, shown in (('stock', 'stock.log'), ('recover', 'recover')):
-            text = to_text(replace(outcomes[name].report, sources=Sources(logs=[Path(shown)])))
-            print(printable(f'\n$ swift-doctor explain {shown}\n{text}'))
+        outcomes = _tell_the_story(folder, Path(scratch))
+        _print(_comparison(outcomes))
         if out is not None:
             draw(outcomes['recover'].report, folder / 'explain.png')
-            print(printable('\n' + say('demo.kept', out=out)))
+            _print(say('demo.kept', out=out))
 
 
-def _train(name: str, copy: Path, folder: Path, scratch: Path) -> Outcome:
-    variant, log = _RUNS[name], folder / f'{name}.log'
-    flags = dict(CPU_FLAGS, model=folder / 'model', dataset=folder / 'rows.jsonl', learning_rate=1e-3)
-    flags.update(max_steps=STEPS, per_device_train_batch_size=2, gradient_accumulation_steps=ACCUMULATION)
-    flags.update(external_plugins=Path(__file__).with_name('plugin.py'))
-    variables = dict(
-        SWIFT_SDPA_GUARD=variant.guard, MODELSCOPE_CACHE=str(scratch), CUDA_VISIBLE_DEVICES='', OMP_NUM_THREADS='1')
-    run = SftRun(copy, folder / name, flags, variables, inherit_settings=False)
-    label = left_aligned(variant.label, max(width_of(each.label) for each in _RUNS.values()))
-    with tqdm(desc=label, total=STEPS, unit=say('demo.unit'), ncols=100) as bar, run.started(log) as process:
+def _tell_the_story(folder: Path, scratch: Path) -> dict[str, Outcome]:
+    unpatched, patched = stock_copy(scratch / 'stock-swift'), patched_copy(scratch / 'patched-swift')
+    flags = dict(CPU_FLAGS, model=make_model(folder / 'model'), learning_rate=1e-3, max_steps=STEPS)
+    flags.update(
+        dataset=make_dataset(folder / 'rows.jsonl', 2 * ACCUMULATION * STEPS, 10, 150),
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=ACCUMULATION,
+        save_strategy='steps',
+        save_steps=_SAVE_STEPS,
+        external_plugins=Path(__file__).with_name('plugin.py'))
+    variables = dict(MODELSCOPE_CACHE=str(scratch), CUDA_VISIBLE_DEVICES='', OMP_NUM_THREADS='1')
+    stock = SftRun(unpatched, folder / 'stock', flags, variables, inherit_settings=False)
+    # It never stops, and so has the losses to compare the resumed run with.
+    recover = SftRun(patched, folder / 'recover', flags, {**variables, 'SWIFT_SDPA_GUARD': 'recover'}, False)
+    with _running(recover):
+        _print('$ swift sft ... > stock.log')
+        _follow(stock)
+        for command in ('explain', 'rows'):
+            _print(f'$ swift-doctor {command} stock stock.log')
+            doctor = [sys.executable, '-m', 'swift_doctor', '--lang', language(), command, 'stock', 'stock.log']
+            subprocess.run(doctor, cwd=folder, env=stock.environment)
+        saved_at = len(stock.logged_steps()) // _SAVE_STEPS * _SAVE_STEPS
+        checkpoint = Path('stock', f'checkpoint-{saved_at}')
+        _print(f'$ swift-doctor apply\n$ swift sft ... --resume_from_checkpoint {checkpoint}')
+        auto = SftRun(patched, folder / 'auto', dict(flags, resume_from_checkpoint=folder / checkpoint), variables, False)
+        _follow(auto, saved_at)
+    return {run.output_dir.name: _outcome(run) for run in (stock, auto, recover)}
+
+
+def _print(text: str) -> None:
+    print(printable(f'\n{text}'), flush=True)
+
+
+@contextmanager
+def _running(run: SftRun) -> Iterator[subprocess.Popen[bytes]]:
+    """Leaving the block waits for the run, unless an error ends the demo."""
+    with run.started(run.output_dir.with_suffix('.log')) as process:
+        try:
+            yield process
+        except BaseException:
+            process.kill()
+            raise
+    if not run.logged_steps():
+        console = run.output_dir.with_suffix('.log').read_text(errors='replace')[-2000:]
+        raise DoctorError(say('demo.did_not_start', name=run.output_dir.name, console=console))
+
+
+def _follow(run: SftRun, resumed_at: int = 0) -> None:
+    with tqdm(total=STEPS, initial=resumed_at, unit=say('demo.unit'), ncols=100) as bar, _running(run) as process:
         while process.poll() is None:
             time.sleep(0.5)
-            bar.update(len(run.logged_steps()) - bar.n)
-    if not (steps := run.logged_steps()):
-        raise DoctorError(say('demo.did_not_start', name=name, console=log.read_text(errors='replace')[-2000:]))
-    return Outcome([step['loss'] for step in steps], explain([str(run.output_dir if variant.patched else log)]))
+            bar.update(resumed_at + len(run.logged_steps()) - bar.n)
+
+
+def _outcome(run: SftRun) -> Outcome:
+    evidence = run.output_dir.with_suffix('.log') if run.output_dir.name == 'stock' else run.output_dir
+    return Outcome([step['loss'] for step in run.logged_steps()], explain([str(evidence)]))
 
 
 def _comparison(outcomes: dict[str, Outcome]) -> str:
+    """Losses are set against those of the run that went through all steps."""
+    labels = {'stock': say('demo.stock'), 'auto': say('demo.resumed'), 'recover': say('demo.recovering')}
     table = [[say(f'demo.{column}') for column in _COLUMNS]]
     for name, outcome in outcomes.items():
         report, seconds = outcome.report, list(outcome.report.timeline.seconds)
-        gap = max(abs(own - stock) for own, stock in zip(outcome.losses, outcomes['stock'].losses))
+        reference = outcomes['recover'].losses[(report.step or 0) - len(outcome.losses):]
+        gap = max(abs(own - other) for own, other in zip(outcome.losses, reference))
         table.append([
-            _RUNS[name].label,
+            labels[name],
             say('demo.died', step=report.failure.step) if report.failure else say('demo.finished', steps=report.step),
             say('demo.seconds', seconds=statistics.median(seconds[:15])),
             say('demo.seconds', seconds=statistics.median(seconds[-15:])),
             str(len(report.fallbacks)),
-            '' if name == 'stock' else say('demo.within', gap=gap) if gap else say('demo.equal'),
+            '' if name == 'recover' else say('demo.within', gap=gap) if gap else say('demo.equal'),
         ])
     return '\n'.join(columns(table))
