@@ -1,28 +1,62 @@
-"""Makes text from users' files safe to print."""
+"""Makes text from users' files safe to print, and to paste."""
 from __future__ import annotations
 
 import json
 import re
+import shlex
 import sys
+from typing import Any
+
+from ._secrets import HIDDEN as _HIDDEN
+from ._secrets import is_secret_name as _is_secret_name
+from ._secrets import learn_secrets as _learn_secrets  # noqa: F401
+from ._secrets import redacted as _redacted
 
 # Control characters but for the line feed, invisible direction overrides, and halves of broken UTF-16.
 _UNSAFE = re.compile('[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]')
 
 
 def printable(text: str) -> str:
-    return _UNSAFE.sub(' ', text)
+    """Also without tokens and keys. Call it before a text is cut or wrapped, which would part one from its name."""
+    return _redacted(_UNSAFE.sub(' ', text))
 
 
 def json_text(value: object) -> str:
     """Readable where it can be. A character that is unsafe, or that standard output cannot encode, is escaped."""
+    value = _without_secrets(value)
     text = _UNSAFE.sub(lambda match: f'\\u{ord(match[0]):04x}', json.dumps(value, indent=2, ensure_ascii=False))
-    try:
-        text.encode(getattr(sys.stdout, 'encoding', None) or 'utf-8')
-    except UnicodeEncodeError:
-        return json.dumps(value, indent=2)
-    return text
+    return text if _can_be_shown(text) else json.dumps(value, indent=2)
 
 
 def one_line(text: str, width: int) -> str:
     text = ' '.join(printable(text).split())
     return text if len(text) <= width else text[:width - 3] + '...'
+
+
+def _without_secrets(value: Any) -> Any:
+    """Of anything that JSON can hold."""
+    if isinstance(value, dict):
+        return {
+            name: _HIDDEN if each and isinstance(each, str) and _is_secret_name(str(name)) else _without_secrets(each)
+            for name, each in value.items()
+        }
+    if isinstance(value, (list, tuple)):
+        return list(map(_without_secrets, value))
+    return _redacted(value) if isinstance(value, str) else value
+
+
+def _can_be_shown(text: str) -> bool:
+    try:
+        text.encode(getattr(sys.stdout, 'encoding', None) or 'utf-8')
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _shell_word(word: str, in_ascii: bool = False) -> str:
+    """One word on one line, which `printable` leaves alone. What cannot be printed is escaped as bash and zsh do."""
+    if '\n' not in word and not _UNSAFE.search(word) and (word.isascii() or not in_ascii):
+        return shlex.quote(word)
+    raw = word.encode(errors='surrogatepass')
+    return "$'" + ''.join(chr(byte) if 32 <= byte < 127 and byte not in b"\\'!" else f'\\x{byte:02x}'
+                          for byte in raw) + "'"

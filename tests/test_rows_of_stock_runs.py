@@ -5,8 +5,9 @@ import pytest
 import re
 import shutil
 
-from swift_doctor._replay.logged import read_logged
+from swift_doctor._replay.logged import logged_in
 from swift_doctor.demo.workload import make_dataset, make_row, write_jsonl
+from swift_doctor.runs.logs import read_log
 from . import data_plants, plants, tiny_llava
 from .harness import doctor, forked_doctor
 from .test_rows import trained_on
@@ -203,7 +204,7 @@ def test_the_arguments_in_a_console_log(tmp_path, form):
                '[INFO:swift] Using environment variable `LD_PRELOAD`, Setting ld_preload: x.\n')
     text = ''.join(form.format(line) + '\n' for line in (attempt.format(4) + attempt.format(8)).splitlines())
     (tmp_path / 'a.log').write_text(text, encoding='gbk', newline='\r\n')
-    logged = read_logged([tmp_path / 'a.log'])
+    logged = logged_in([read_log(tmp_path / 'a.log')])
     assert logged.arguments == dict(
         _n_gpu='-1', dataset="['a,b.jsonl']", seed='8', system='你好,\nmax_steps=3\n', template='x')
     assert (logged.world_size, logged.variables) == (8, {'MAX_PIXELS': '1008'})

@@ -1,3 +1,70 @@
 """What `explain` says of several attempts, and of the way back to training."""
 
-ENGLISH: dict[str, str] = {}
+ENGLISH = {
+    # Attempts and runs
+    'attempts.other_runs': 'These files hold {count} different runs. Each has its own report.',
+    'attempts.heading': '{count} attempts at this run. The report below them is about the last.',
+    'attempts.fresh': 'from the start: {end}',
+    'attempts.resumed': 'from step {start}: {end}',
+    'attempts.finished': 'finished',
+    'attempts.running': 'still running',
+    'attempts.stops': 'no end is logged after step {step}',
+    'attempts.no_step': 'no step is logged',
+    'attempts.with_changes': '{attempt} (changed: {changes})',
+    'attempts.unset': '--{name} at its default',
+    'attempts.left_out': 'The oldest {count} attempt(s) in one file are left out.',
+    'attempts.empty_folders':
+        'Nothing is in {folders}. Such an attempt ended before its data was ready, and only its console log shows why.',
+    'attempt.unknown_folder': 'not logged',
+    'attempt.first_run_only': 'these are different runs, so only the first is used: {name}.',
+
+    # What they show together
+    'series.line': 'Together: {finding}',
+    'series.same_step':
+        '{count} attempts failed at the same step, {step}, although they started from different steps ({starts}). So '
+        'the cause is likely the data of that step.',
+    'series.same_distance':
+        '{count} attempts failed at different steps, each about {distance} step(s) after its own start. So the cause '
+        'is likely not the data, but something that builds up or runs out, such as memory or time.',
+    'series.in_pause': '{count} attempts failed in evaluation or while saving. So the cause is not the training data.',
+    'series.at_pause':
+        '{count} attempts failed right after a step that evaluates or saves. So the cause is likely the evaluation or '
+        'the saving, and not the training data.',
+    'series.same_start':
+        '{count} attempts failed at step {step}, but all from the same start. So it is unknown whether that step or '
+        'the time since the start matters. A resume from another checkpoint would show it.',
+
+    # The way back
+    'way_back.line': 'The way back: {summary}',
+    'way_back.resume': 'resume from the checkpoint of step {step}, with the command below. {loss}',
+    'way_back.afresh': 'a fresh start, with the command below. {loss}',
+    'way_back.lost': '{count} step(s) are lost.',
+    'way_back.lost_at_least': 'At least {count} step(s) are lost.',
+    'way_back.may_be_running': 'The run may still be going. Make sure that it has ended before you start it again.',
+    'way_back.none_saved': 'There is no checkpoint.',
+    'way_back.none_usable': 'There is no checkpoint that can be used.',
+    'way_back.not_whole': 'The checkpoint of step {steps} is not whole: a file is missing or cut off.',
+    'way_back.after_nan': 'The checkpoints from step {step} on may be from after the loss went bad (NaN or 0).',
+    'way_back.later_weights': 'The checkpoint of step {step} is later, but holds weights only.',
+    'way_back.weights_only':
+        'The checkpoint holds weights only. The rows go on from that step, but the optimizer and the schedule of the '
+        'learning rate start again.',
+    'way_back.not_seen':
+        'Only the log says that this checkpoint was written. Give the run folder too, to check that it is whole.',
+    'way_back.unchanged': 'The settings are unchanged, so first do what the list above says, or it may fail again.',
+    'way_back.remedy': 'The command has remedy {number}.',
+    'way_back.remedy_keeps_both':
+        'The command has remedy {number}, the first that keeps the order of the rows and can load the checkpoint.',
+    'way_back.remedy_moves_rows': 'The command has remedy {number}. No remedy keeps the order of the rows.',
+    'way_back.remedy_needs_start':
+        'The command has remedy {number}. The checkpoint of step {step} cannot be resumed with it: it would not load, '
+        'or would bring back the old setting.',
+    'way_back.rows_repeat':
+        'The steps get other rows than before. So in this epoch, some rows from the steps up to {step} repeat, and '
+        'others are never seen. To avoid that, leave out the checkpoint and start afresh.',
+    'way_back.each_node': 'Run it on each node.',
+    'way_back.variables': 'The run did not record these variables. If you had set any, set them again: {names}.',
+    'way_back.secrets': 'Tokens and keys are left out. Add them again: {flags}.',
+    'way_back.inexact':
+        'Put in your own value for {flags}: a secret in it is replaced by ***, or it came from a file.',
+}  # yapf: disable

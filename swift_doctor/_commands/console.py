@@ -1,4 +1,4 @@
-"""All that the commands print passes through here."""
+"""All that the commands print passes through here, which is the last net for control characters and secrets."""
 from __future__ import annotations
 
 import sys

@@ -11,7 +11,7 @@ from .needs import require_folder_of, require_stack
 
 
 def run(args: argparse.Namespace) -> bool:
-    """Whether the run has failed or stalled."""
+    """Whether the run has failed or stalled, or one of the others that were named."""
     from ..explain._json import as_json
     from ..explain._pipeline import diagnose_files
     from ..explain._text import as_text
@@ -30,4 +30,4 @@ def run(args: argparse.Namespace) -> bool:
     if args.plot:
         from ..explain._plot import save_plot
         save_plot(diagnosis, args.plot)
-    return diagnosis.failure is not None
+    return diagnosis.has_failed

@@ -9,19 +9,18 @@ import shlex
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 from unittest.mock import patch
 
 from .._catalogue import say
 from ..errors import DoctorError
+from ..runs._saved_command import given_values
 from ..text import one_line
 from .settings import Settings, arguments_class, as_words
 
 _ASSIGNMENT = re.compile(r'[A-Za-z_]\w*=.*', re.DOTALL)
 _COMMANDS = ('sft', 'pt', 'rlhf')
 _CONFIG_SUFFIXES = ('.yaml', '.yml', '.json')
-# ms-swift works these out from the machine and from other arguments, and saves them beside the user's own.
-_DERIVED = ('local_rank', 'logging_dir', 'run_name', 'fsdp_config')
 
 
 class Command(NamedTuple):
@@ -95,14 +94,8 @@ def _world_size(command: Command) -> int:
 
 
 def command_of(settings: Settings) -> Command:
-    """One that gives these saved arguments again. The command in the console would not do: it has lost its quotes."""
-    values: dict[str, Any] = {}
-    for each in dataclasses.fields(arguments_class(settings.command)):
-        default = each.default if each.default_factory is dataclasses.MISSING else each.default_factory()
-        value = settings.values.get(each.name)
-        if each.init and each.name not in _DERIVED and value not in (default, None, [], {}):
-            values[each.name] = value
-    if 'fsdp' in values:
-        values['fsdp'] = {'fsdp': values['fsdp'], 'fsdp_config': settings.values.get('fsdp_config') or {}}
+    """One that gives these saved arguments again."""
+    names = {each.name for each in dataclasses.fields(arguments_class(settings.command))}  # of the release that is here
+    values = {name: value for name, value in given_values(settings.values, settings.command).items() if name in names}
     variables = {name: value for name, value in settings.variables.items() if value is not None}
     return Command(settings.command, tuple(as_words(values)), variables)

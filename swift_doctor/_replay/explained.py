@@ -3,33 +3,33 @@ from __future__ import annotations
 
 from .._catalogue import say
 from ..errors import DoctorError
-from ..explain._diagnosis import diagnose
 from ..explain._findings import Diagnosis
-from ..explain._pipeline import read_run
-from ..runs._facts import ReplayedBatches
-from ..runs._reading import origin_of
+from ..explain._pipeline import diagnose_runs, facts_of_runs
+from ..runs._attempts import AttemptFiles, read_runs
+from ..runs._facts import ReplayedBatches, RunFacts
 from ..runs.discovery import Sources
-from .attempt import one_attempt
 from .batches import as_table, work_of
 from .environment import Tell
-from .past import past_run
+from .past import past_attempt
 from .places import Moved
 
 
 def diagnose_with_replay(sources: Sources, moved: Moved, tell: Tell) -> Diagnosis:
-    with one_attempt(sources, tell) as files:
-        run = read_run(files)
-        if files.paths == sources.paths:
-            run = run._replace(origin=origin_of(sources))  # Standard input keeps its name.
-        if run.ranks:
-            tell(say('past.has_records'))
-            return diagnose(run)
-        return diagnose(run._replace(replayed=_replayed_batches(files, moved, tell)))
+    """The last attempt at each run is replayed."""
+    runs = read_runs(sources, for_replay=True)
+    return diagnose_runs([_with_replay(run, files[-1], moved, tell) for run, files in zip(facts_of_runs(runs), runs)])
 
 
-def _replayed_batches(sources: Sources, moved: Moved, tell: Tell) -> ReplayedBatches:
+def _with_replay(run: RunFacts, files: AttemptFiles, moved: Moved, tell: Tell) -> RunFacts:
+    if run.ranks:
+        tell(say('past.has_records'))
+        return run
+    return run._replace(replayed=_replayed_batches(files, moved, tell))
+
+
+def _replayed_batches(files: AttemptFiles, moved: Moved, tell: Tell) -> ReplayedBatches:
     """A replay that is in doubt would give figures that only look measured, so that is an error."""
-    with past_run(sources, moved, tell) as past:
+    with past_attempt(files, moved, tell) as past:
         replay = past.replay
         replay.encode_all(tell)
         batches = past.batches()

@@ -3,18 +3,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 
 from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
 from .._catalogue import say
-from ..runs._arguments import read_saved
+from ..runs._attempts import AttemptFiles, read_runs
+from ..runs._saved_command import working_folder
 from ..runs.discovery import Sources
 from ..runs.records import Rank
 from .batches import Batches
 from .environment import Tell, as_in_the_run
-from .logged import Logged, read_logged
-from .places import Moved, working_folder
+from .logged import Logged, logged_in
+from .places import Moved
 from .replay import Replay, replaying
 from .settings import Settings, settings_of_run
 from .verify import Verdict, verify_dataset, verify_order
@@ -39,23 +40,33 @@ class PastRun:
         return remarks + [say('past.variables')] * self.replay.lacks_variables
 
 
+def past_run(sources: Sources, moved: Moved, tell: Tell) -> AbstractContextManager[PastRun]:
+    """Of the last attempt."""
+    return past_attempt(read_runs(sources, for_replay=True)[0][-1], moved, tell)
+
+
 @contextmanager
-def past_run(sources: Sources, moved: Moved, tell: Tell, ranks: Sequence[Rank] = ()) -> Iterator[PastRun]:
-    """`ranks` are its records, if it has any."""
-    began = _began(sources)
-    logged, settings, folder = settings_and_folder(sources, ranks)
+def past_attempt(files: AttemptFiles, moved: Moved, tell: Tell) -> Iterator[PastRun]:
+    """Its files must have been read for a replay."""
+    began = _began(files.sources)
+    logged, settings, folder = _settings_and_folder(files)
     with as_in_the_run(folder, settings.variables), replaying(settings, moved, tell) as replay:
-        yield PastRun(replay, logged, verify_dataset(replay, logged, began, moved), may_have_skipped=bool(ranks))
+        yield PastRun(replay, logged, verify_dataset(replay, logged, began, moved), may_have_skipped=bool(files.ranks))
 
 
 def settings_and_folder(sources: Sources, ranks: Sequence[Rank] = ()) -> tuple[Logged, Settings, str]:
-    """With the folder that the run was started in."""
-    logged = read_logged(sources.logs)
-    logged.variables.update(recorded_variables(ranks))
+    """Of the last attempt, with the folder that it was started in. `ranks` are its records, if they have been read."""
+    files = read_runs(replace(sources, record_files=[]) if ranks else sources)[0][-1]
+    return _settings_and_folder(files._replace(ranks=ranks or files.ranks))
+
+
+def _settings_and_folder(files: AttemptFiles) -> tuple[Logged, Settings, str]:
+    logged = logged_in(files.logs)
+    logged.variables.update(recorded_variables(files.ranks))
     with as_in_the_run(None, logged.variables):  # Reading the console's arguments imports ms-swift.
-        settings = settings_of_run(read_saved(sources.folders), logged)
-    recorded = ranks[0].start.get('cwd') if ranks else None
-    return logged, settings, str(recorded or working_folder(settings, sources.folders))
+        settings = settings_of_run(files.saved, logged)
+    recorded = files.ranks[0].start.get('cwd') if files.ranks else None
+    return logged, settings, str(recorded or working_folder(settings.values, files.sources.folders) or os.getcwd())
 
 
 def recorded_variables(ranks: Sequence[Rank]) -> dict[str, str | None]:

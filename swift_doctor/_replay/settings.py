@@ -1,11 +1,8 @@
 """The arguments of a run, and what else decides its order."""
 from __future__ import annotations
 
-import ast
 import dataclasses
-import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +10,7 @@ from .._catalogue import say
 from ..errors import DoctorError
 from ..runs._arguments import SavedArguments
 from ..runs._limits import MOST_RANKS
+from ..runs._saved_command import typed, words_of
 from .logged import Logged
 
 
@@ -67,24 +65,13 @@ def arguments_class(command: str) -> Any:
 
 
 def _typed(printed: Mapping[str, str], command: str) -> dict[str, Any]:
-    """The console has each value as `print` shows it, so the declared type must tell the text `1` from the number."""
-    declared = {each.name: str(each.type) for each in dataclasses.fields(arguments_class(command))}
-    texts = (str(str), 'typing.Optional[str]', 'str | None')
-    values: dict[str, Any] = {}
-    for name, text in printed.items():
-        values[name] = None if text == 'None' else text
-        if declared.get(name) not in texts or name in ('rope_scaling', 'fsdp'):  # These two are replaced by others.
-            with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-                values[name] = ast.literal_eval(text)
-    values['torch_dtype'] = values.get('torch_dtype') and str(values['torch_dtype']).removeprefix('torch.')
+    kinds = (str(str), 'typing.Optional[str]', 'str | None')
+    texts = {each.name for each in dataclasses.fields(arguments_class(command)) if str(each.type) in kinds}
+    values = typed(printed, texts - {'rope_scaling', 'fsdp'})  # These two are replaced by others.
     values.pop('hub_token', None)  # It is masked.
     return values
 
 
 def as_words(values: Mapping[str, Any]) -> list[str]:
     """As on a command line."""
-    words = []
-    for name, value in values.items():
-        items = value if isinstance(value, list) else [value]
-        words += [f'--{name}', *(json.dumps(item) if isinstance(item, dict) else str(item) for item in items)]
-    return words
+    return [word for name, value in values.items() for word in (f'--{name}', *words_of(value))]

@@ -143,7 +143,7 @@ OOM = _cause(
     *do.SHARD, do.REHEARSE, 'more_cards',
     more=_LONG_BATCHES, **_OOM)
 NAN_IN_SAMPLING = _cause(
-    'nan_in_sampling', 'nan', do.BFLOAT16, do.LOWER_LEARNING_RATE, 'earlier_checkpoint',
+    'nan_in_sampling', 'nan', do.BFLOAT16, do.LOWER_LEARNING_RATE, do.EARLIER_CHECKPOINT,
     signs=(r'probability tensor contains either', ))
 CUDA_FAULT = _cause(
     'cuda_fault', 'exception', _NEW_TOKENS.only_if(_BEYOND_VOCABULARY),
@@ -181,7 +181,7 @@ HOST_MEMORY = _cause(
 # ---- An error that names its reason.
 
 LOSS_SCALE = _cause(
-    'loss_scale', 'nan', do.BFLOAT16, do.LOWER_LEARNING_RATE, 'earlier_checkpoint',
+    'loss_scale', 'nan', do.BFLOAT16, do.LOWER_LEARNING_RATE, do.EARLIER_CHECKPOINT,
     signs=('loss scale already at minimum', ), phase='train')
 RESUME_FAILED = _cause(
     'resume_failed', 'exception', Sentence('remedy.upgrade_transformers', when=mentions('Weights only load failed')),
@@ -400,10 +400,10 @@ RAISED = _cause(
 _VANISHED: dict[str, Any] = dict(
     certainty=Certainty.LIKELY, ends_run=False, spreads=True, note_otherwise=_details.earlier_zero_loss)
 NAN = _cause(
-    'nan', 'nan', do.BFLOAT16, do.KEEP_ROWS_WHOLE, *do.LIST_ROWS, do.LOWER_LEARNING_RATE, 'earlier_checkpoint',
+    'nan', 'nan', do.BFLOAT16, do.KEEP_ROWS_WHOLE, *do.LIST_ROWS, do.LOWER_LEARNING_RATE, do.EARLIER_CHECKPOINT,
     ends_run=False, spreads=True, note_otherwise=_details.earlier_nan)
 HIDDEN_NAN = _cause(
-    'hidden_nan', 'nan', do.BFLOAT16, do.LOWER_LEARNING_RATE, *do.LIST_ROWS, 'earlier_checkpoint',
+    'hidden_nan', 'nan', do.BFLOAT16, do.LOWER_LEARNING_RATE, *do.LIST_ROWS, do.EARLIER_CHECKPOINT,
     **_VANISHED)
 NO_LABELS = _cause(
     'no_labels', 'nan', do.KEEP_ROWS_WHOLE, do.LONGER_ROWS_IF_CUT, do.CHECK_ROWS, 'answers',

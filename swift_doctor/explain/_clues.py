@@ -19,6 +19,8 @@ class Sentence(NamedTuple):
     figures: Callable[[Situation], Mapping[str, Figure]] = lambda situation: {}
     changes: Changes | Callable[[Situation], Changes] = {}  # They follow it, as the run's tool spells them.
     warning: str | None = None  # the code of a sentence that follows them
+    variables: Mapping[str, str] = {}  # that it sets, in its own words
+    is_resume: bool = False  # It is to go on from a checkpoint, with the command as it was.
 
     def only_if(self, condition: Condition) -> Sentence:
         return self._replace(when=all_of(self.when, condition))

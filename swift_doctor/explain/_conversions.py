@@ -112,11 +112,12 @@ def to_report(sources: Sources, diagnosis: Diagnosis, blamed: Clue | None, situa
         has_records=situation.has_records,
         _health=diagnosis.health,
         _check=diagnosis.speed.check,
-        _situation=situation)
+        _situation=situation,
+        _diagnosis=diagnosis)
 
 
 def to_diagnosis(report: Report) -> Diagnosis:
-    return Diagnosis(
+    diagnosis = Diagnosis(
         origin=origin_of(report.sources),
         state=report.state,
         step=report.step,
@@ -127,6 +128,10 @@ def to_diagnosis(report: Report) -> Diagnosis:
         recoveries=tuple(Recovery(each['rank'], each['step']) for each in report.fallbacks),
         notes=tuple(map(quote, report.notes)),
         health=report._health)
+    if (found := report._diagnosis) is None:
+        return diagnosis
+    return diagnosis._replace(
+        attempts=found.attempts, series=found.series, way_back=found.way_back, other_runs=found.other_runs)
 
 
 def _with_own_paths(verdict: SpeedVerdict, report: Report) -> SpeedVerdict:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..runs._facts import DamagedArguments, Recovery, RunFacts
 from . import _situation as asks
+from ._attempts import Outcome, changed_flags, judge_series
 from ._blame import Blame, weigh_clues
 from ._clues import Clue
-from ._findings import Diagnosis, Failure, Figure, Finding, SpeedVerdict, likely, shown
+from ._findings import Attempt, Diagnosis, Failure, Figure, Finding, SpeedVerdict, likely, shown
 from ._health import check_health
 from ._history import compare_with_history
 from ._replayed import compare_with_replay
@@ -16,6 +17,7 @@ from ._situation import Situation
 from ._speed import Hints, judge_speed
 from ._table import CAUSES, headline, that_apply
 from ._timeline import best_timeline
+from ._way_back import find_way_back, usable_checkpoint
 
 _LISTED_RANKS = 8  # One node's.
 _MOST_REMEDIES = 5  # All must fit on one screen, and the best come first.
@@ -28,24 +30,48 @@ def diagnose(run: RunFacts) -> Diagnosis:
 def conclude(run: RunFacts, blame: Blame) -> tuple[Diagnosis, Situation]:
     blamed, timeline, situation = blame.chosen, best_timeline(run), _situation(run)
     speed, state = judge_speed(timeline, _hints(run, blamed, situation, timeline), situation), _state(run, blamed)
-    failure = None
+    outcomes = [*(_outcome(each, weigh_clues(each).chosen) for each in run.earlier), _outcome(run, blamed)]
+    series, failure = judge_series(outcomes), None
+    situation = situation._replace(rows_are_cleared=series is not None and series.pattern == 'same_distance')
+    if run.checkpoints and run.launch is not None:
+        checkpoint = usable_checkpoint(outcomes)
+        situation = situation._replace(checkpoint=checkpoint and checkpoint.path)
     if blamed is not None:
         details = tuple(_details(run, blamed, speed))
         situation = _at_the_failure(situation, blamed, blame.clues, details)
         situation = situation._replace(step_seconds=None if timeline.counts_lines else speed.step_seconds)
         failure = describe(blamed, situation, details)
-    totals = [*(rank.attempt.max_steps for rank in run.ranks), *(log.total for log in run.logs)]
+    failures = [*(each.blamed and describe(each.blamed, _situation(each.run), ()) for each in outcomes[:-1]), failure]
+    remedies = [each for each in blamed.cause.remedies if each.when(situation)] if blamed is not None else []
     return Diagnosis(
         origin=run.origin,
         state=state,
         step=_last_step(run),
-        max_steps=next(filter(None, totals), None),
+        max_steps=_total(run),
         timeline=timeline,
         speed=speed,
         failure=failure,
         recoveries=_recoveries(run),
         notes=tuple(_notes(run, blame.clues, blamed, timeline)),
-        health=check_health(run, state, blame.clues, timeline, situation)), situation
+        health=check_health(run, state, blame.clues, timeline, situation),
+        attempts=tuple(map(_in_brief, outcomes, [None, *run.earlier], failures)),
+        series=series,
+        way_back=find_way_back(outcomes, remedies[:_MOST_REMEDIES], situation)), situation
+
+
+def _outcome(run: RunFacts, blamed: Clue | None) -> Outcome:
+    return Outcome(run, blamed, _state(run, blamed), _last_step(run))
+
+
+def _in_brief(outcome: Outcome, before: RunFacts | None, failure: Failure | None) -> Attempt:
+    run = outcome.run
+    changes = changed_flags(before, run) if before is not None else {}
+    return Attempt(next(iter(run.origin.names), ''), outcome.state, run.start, outcome.step, _total(run), failure, changes)
+
+
+def _total(run: RunFacts) -> int | None:
+    totals = [*(rank.attempt.max_steps for rank in run.ranks), *(log.total for log in run.logs)]
+    return next(filter(None, totals), None)
 
 
 def describe(blamed: Clue, situation: Situation, details: Iterable[Finding]) -> Failure:
@@ -125,7 +151,8 @@ def _state(run: RunFacts, blamed: Clue | None) -> str:
 
 def _last_step(run: RunFacts) -> int | None:
     recorded = [int(rank.steps.column('step')[-1]) for rank in run.ranks if len(rank.steps.table)]
-    return max([*recorded, *(log.step for log in run.logs if log.step is not None)], default=None)
+    resumed = [step - 1 for rank in run.ranks for step in rank.steps.first_steps if step > 1]
+    return max([*recorded, *resumed, *(log.step for log in run.logs if log.step is not None)], default=None)
 
 
 def _recoveries(run: RunFacts) -> tuple[Recovery, ...]:
@@ -136,6 +163,10 @@ def _recoveries(run: RunFacts) -> tuple[Recovery, ...]:
 def _notes(run: RunFacts, clues: Sequence[Clue], blamed: Clue | None, timeline: Timeline) -> Iterator[Finding]:
     if timeline.counts_lines:
         yield shown('note.lines_for_steps')
+    if run.attempts_left_out:
+        yield shown('attempts.left_out', count=run.attempts_left_out)
+    if run.empty_folders:
+        yield shown('attempts.empty_folders', folders=run.empty_folders)
     if damaged := next((rank for rank in run.ranks if rank.attempt.damaged_lines), None):
         yield shown('note.damaged_lines', count=damaged.attempt.damaged_lines, rank=damaged.number)
     if missing := _missing_ranks(run):

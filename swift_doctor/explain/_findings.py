@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, Union
 
-from ..runs._facts import Origin, Recovery
+from ..runs._facts import Checkpoint, Origin, Recovery
 from ._series import Parts, Timeline
 
 # Lengths that account for less of a change than this share of its main cause are ruled out as its cause.
@@ -119,7 +119,42 @@ class SpeedVerdict:
         return self.pattern == 'sawtooth' and self.pattern_cause == 'data_order'
 
 
+class Attempt(NamedTuple):
+    """In brief."""
+    name: str
+    state: str
+    start: int | None  # the step of the checkpoint that it resumed, or 0
+    step: int | None
+    max_steps: int | None
+    failure: Failure | None
+    changes: Mapping[str, tuple[str | None, str | None]]  # by argument: in the attempt before, and in this one
+
+
+class Series(NamedTuple):
+    """What the failures of several attempts show together."""
+    pattern: str  # same_step | same_distance | pause | same_start
+    is_data: bool | None
+    finding: Finding
+
+
+class WayBack(NamedTuple):
+    """How to get back to training."""
+    summary: Finding
+    words: tuple[str, ...]  # of the command
+    variables: Mapping[str, str]
+    folder: str | None  # to run it in
+    checkpoint: Checkpoint | None  # None: it starts afresh.
+    steps_lost: int | None
+    steps_lost_is_exact: bool
+    keeps_order: bool  # Each step gets the rows that it had, or would have had.
+    remedy: Finding | None  # the one that is in the command
+    unknown_variables: tuple[str, ...]
+    secrets: tuple[str, ...]  # the flags that are left out, or have a part hidden
+    remarks: tuple[Finding, ...]
+
+
 class Diagnosis(NamedTuple):
+    """Of the last attempt."""
     origin: Origin
     state: str  # finished | running | failed | unfinished (a log that just ends)
     step: int | None  # the last one finished
@@ -130,3 +165,12 @@ class Diagnosis(NamedTuple):
     recoveries: tuple[Recovery, ...]
     notes: tuple[Finding, ...]
     health: tuple[Symptom, ...] = ()
+    attempts: tuple[Attempt, ...] = ()  # oldest first, with this one
+    series: Series | None = None
+    way_back: WayBack | None = None
+    other_runs: tuple[Diagnosis, ...] = ()
+
+    @property
+    def has_failed(self) -> bool:
+        """Or has stalled; this run or one of the others."""
+        return self.failure is not None or any(each.has_failed for each in self.other_runs)

@@ -1,14 +1,19 @@
 """A diagnosis as JSON. It has all that the text says. Each field is a promise: add, and never change."""
 from __future__ import annotations
 
-from ..text import one_line
-from ._findings import Diagnosis, Failure, SpeedVerdict, Symptom
-from ._wording import paragraph, word
+from ..text import _without_secrets, one_line
+from ._findings import Attempt, Diagnosis, Failure, Series, SpeedVerdict, Symptom, WayBack
+from ._wording import command_line, paragraph, word
 
 _EVIDENCE_CHARS = 600
 
 
 def as_json(diagnosis: Diagnosis) -> dict[str, object]:
+    return _report(diagnosis, has_company=bool(diagnosis.other_runs))
+
+
+def _report(diagnosis: Diagnosis, has_company: bool) -> dict[str, object]:
+    are_named = has_company or len(diagnosis.attempts) > 1
     recoveries = [{'rank': each.rank, 'step': each.step} for each in diagnosis.recoveries]
     return {
         'state': diagnosis.state,
@@ -19,6 +24,45 @@ def as_json(diagnosis: Diagnosis) -> dict[str, object]:
         'health': list(map(_symptom, diagnosis.health)),
         'fallbacks': recoveries,
         'notes': list(map(word, diagnosis.notes)),
+        'attempts': [_attempt(each, are_named) for each in diagnosis.attempts],
+        'series': None if diagnosis.series is None else _series(diagnosis.series),
+        'way_back': None if diagnosis.way_back is None else _way_back(diagnosis.way_back),
+        'other_runs': [_report(each, has_company) for each in diagnosis.other_runs],
+    }
+
+
+def _attempt(attempt: Attempt, is_named: bool) -> dict[str, object]:
+    return {
+        'source': _without_secrets(attempt.name) if is_named else None,
+        'state': attempt.state,
+        'start_step': attempt.start,
+        'step': attempt.step,
+        'max_steps': attempt.max_steps,
+        'failure': None if attempt.failure is None else _failure(attempt.failure),
+        'changes': {name: list(values) for name, values in attempt.changes.items()},
+    }
+
+
+def _series(series: Series) -> dict[str, object]:
+    certainty = series.finding.certainty.value
+    return {'pattern': series.pattern, 'is_data': series.is_data, 'certainty': certainty, 'text': word(series.finding)}
+
+
+def _way_back(way: WayBack) -> dict[str, object]:
+    checkpoint = way.checkpoint
+    return {
+        'summary': word(way.summary),
+        'command': _without_secrets(command_line(way)),
+        'checkpoint': None if checkpoint is None else _without_secrets(checkpoint.path),
+        'checkpoint_step': None if checkpoint is None else checkpoint.step,
+        'weights_only': checkpoint is not None and not checkpoint.has_optimizer,
+        'steps_lost': way.steps_lost,
+        'steps_lost_is_exact': way.steps_lost_is_exact,
+        'keeps_order': way.keeps_order,
+        'remedy': None if way.remedy is None else word(way.remedy),
+        'unknown_variables': list(way.unknown_variables),
+        'left_out': list(way.secrets),
+        'remarks': list(map(word, way.remarks)),
     }
 
 

@@ -3,8 +3,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..runs._attempts import AttemptFiles, read_runs
 from ..runs._facts import RunFacts
-from ..runs._reading import facts_of, read_facts
+from ..runs._reading import facts_of, facts_of_run, read_facts
 from ..runs.discovery import Sources
 from ..runs.records import Rank
 from ._blame import weigh_clues
@@ -15,10 +16,21 @@ from ._table import SIGNS
 
 
 def diagnose_files(sources: Sources) -> Diagnosis:
-    return diagnose(read_run(sources))
+    return diagnose_runs(facts_of_runs(read_runs(sources)))
+
+
+def diagnose_runs(runs: Sequence[RunFacts]) -> Diagnosis:
+    first, *others = map(diagnose, runs)
+    return first._replace(other_runs=tuple(others))
+
+
+def facts_of_runs(runs: Sequence[Sequence[AttemptFiles]]) -> list[RunFacts]:
+    """Among several, a run that has logged nothing is reported as such."""
+    return [facts_of_run(attempts, SIGNS, must_have_logged=len(runs) == 1) for attempts in runs]
 
 
 def read_run(sources: Sources) -> RunFacts:
+    """The last attempt at the first run."""
     return read_facts(sources, SIGNS)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..runs.discovery import Sources
 from ..runs.records import Record
-from ._findings import Finding, Symptom
+from ._findings import Diagnosis, Finding, Symptom
 from ._series import Parts, Timeline
 from ._situation import Situation
 
@@ -81,3 +81,4 @@ class Report:
     _health: tuple[Symptom, ...] = field(default=(), repr=False)
     _check: Finding | None = field(default=None, repr=False)
     _situation: Situation = field(default=Situation(), repr=False)
+    _diagnosis: Diagnosis | None = field(default=None, repr=False, compare=False)  # for attempts and the way back

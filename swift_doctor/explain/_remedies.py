@@ -128,7 +128,7 @@ def _run_to_paste(run: Situation) -> dict[str, Figure]:
 
 def _can_list_rows(run: Situation) -> bool:
     is_readable = (run.has_records and not asks.generates(run)) or asks.can_be_replayed(run)
-    return is_readable and run.has_step and asks.may_be_a_row(run)
+    return is_readable and run.has_step and asks.may_be_a_row(run) and not run.rows_are_cleared
 
 
 def _is_evaluating(run: Situation) -> bool:
@@ -152,13 +152,14 @@ def _torch_is(run: Situation, first: tuple[int, int], last: tuple[int, int]) -> 
     return version is not None and first <= version[:2] <= last
 
 
+_DEMOTED, _DEMOTED_IN_2_9 = {'TORCH_CUDNN_SDPA_DEPRIORITIZED': '1'}, {'TORCH_CUDNN_SDPA_PREFERRED': '0'}
 AVOID_CUDNN = (
-    Sentence('remedy.patch_for_cudnn', when=asks.can_be_patched),
-    Sentence('remedy.guard_off_cudnn', when=lambda run: run.is_patched and run.guard != 'no_cudnn'),
+    Sentence('remedy.patch_for_cudnn', when=asks.can_be_patched, is_resume=True),
+    Sentence('remedy.guard_off_cudnn', when=lambda run: run.is_patched and run.guard != 'no_cudnn', variables={'SWIFT_SDPA_GUARD': 'no_cudnn'}),
     FLASH_ATTENTION,
-    Sentence('remedy.demote_cudnn', when=lambda run: _torch_is(run, (2, 10), (9, 99))),
-    Sentence('remedy.demote_cudnn_in_2_9', when=lambda run: _torch_is(run, (2, 9), (2, 9))),
-    Sentence('remedy.demote_cudnn_by_release', when=lambda run: run.arguments.torch_version is None),
+    Sentence('remedy.demote_cudnn', when=lambda run: _torch_is(run, (2, 10), (9, 99)), variables=_DEMOTED),
+    Sentence('remedy.demote_cudnn_in_2_9', when=lambda run: _torch_is(run, (2, 9), (2, 9)), variables=_DEMOTED_IN_2_9),
+    Sentence('remedy.demote_cudnn_by_release', when=lambda run: run.arguments.torch_version is None, variables={**_DEMOTED, **_DEMOTED_IN_2_9}),
     Sentence('remedy.disable_cudnn', when=unless(asks.is_swift)),
 )
 
@@ -199,7 +200,9 @@ def _saves(run: Situation) -> bool:
 RESUME = Sentence(
     'remedy.resume',
     when=_may_have_checkpoint,
-    changes=lambda run: {'resume': run.checkpoint and to_paste([run.checkpoint])})
+    changes=lambda run: {'resume': run.checkpoint and to_paste([run.checkpoint])},
+    is_resume=True)
+EARLIER_CHECKPOINT = Sentence('remedy.earlier_checkpoint', is_resume=True)
 FEWER_CHECKPOINTS = Sentence(
     'remedy.fewer_checkpoints',
     when=lambda run: _saves(run) and (run.arguments.save_total_limit or math.inf) > _KEPT_CHECKPOINTS,

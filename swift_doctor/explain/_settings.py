@@ -90,6 +90,12 @@ def spelled(tool: str | None, change: str, value: str = '') -> str | None:
     return f"--{name} '{value}'" if value.startswith('{') else f'--{name} {value}'.strip()
 
 
+def as_flag(change: str, value: object) -> tuple[str, str | None]:
+    """The name and the value that ms-swift 4 takes. Without a name, it has no such setting."""
+    name, _, fixed = (CHANGES[change].swift or '').partition(' ')
+    return name, fixed or (None if value is None else str(value))
+
+
 def _as_python(value: str) -> str:
     value = value.replace('true', 'True').replace('false', 'False')
     return value if value in ('True', 'False') or value[0] in "0123456789{'" else repr(value)

@@ -29,6 +29,7 @@ class Situation(NamedTuple):
     checkpoint: str | None = None
     is_patched: bool = False
     guard: str | None = None
+    rows_are_cleared: bool = False  # by the series of attempts
 
 
 Condition = Callable[[Situation], object]  # whether it holds

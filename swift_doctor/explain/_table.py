@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from . import _causes
-from ._clues import Cause, Sentence
+from ._clues import Cause, Changes, Sentence
 from ._findings import Certainty, Finding, likely, quote, shown
 from ._settings import spelled
 from ._situation import Situation
@@ -45,9 +45,13 @@ def that_apply(sentences: Iterable[Sentence], situation: Situation) -> tuple[Fin
     return tuple(in_full(each, situation) for each in sentences if each.when(situation))
 
 
+def changes_of(sentence: Sentence, situation: Situation) -> Changes:
+    return sentence.changes(situation) if callable(sentence.changes) else sentence.changes
+
+
 def in_full(sentence: Sentence, situation: Situation) -> Finding:
     words = shown(sentence.code, **sentence.figures(situation))
-    changes = sentence.changes(situation) if callable(sentence.changes) else sentence.changes
+    changes = changes_of(sentence, situation)
     tool = situation.arguments.tool
     settings = [spelled(tool, name, '' if value is None else str(value)) for name, value in changes.items()]
     if listed := tuple(quote(f'`{setting}`') for setting in settings if setting):

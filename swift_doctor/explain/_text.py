@@ -4,20 +4,68 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from .._catalogue import say
-from .._layout import wrapped
-from ..text import one_line
-from ._findings import Certainty, Diagnosis, Failure, SpeedVerdict
-from ._wording import listed, paragraph, word
+from .._layout import columns, wrapped
+from ..text import one_line, printable
+from ._findings import Attempt, Certainty, Diagnosis, Failure, SpeedVerdict, WayBack
+from ._wording import command_line, listed, paragraph, word
 
 _INDENT = '  '
 # All must fit on one screen. The JSON has more of the evidence, and all recoveries.
 _SOURCE_CHARS, _EVIDENCE_CHARS, _NOTE_CHARS, _LISTED_RECOVERIES = 200, 200, 300, 4
+_LISTED_ATTEMPTS, _LISTED_CHANGES, _VALUE_CHARS = 20, 3, 24
 _NAMED_PHASES = ('setup', 'eval', 'save')  # A step without a phase is one of training.
 _WHOLE_SECONDS_FROM = 100  # Three digits would turn into an exponent soon after.
 _LEAST_PAUSE_SHARE = 0.02  # Less does not show in three digits.
 
 
 def as_text(diagnosis: Diagnosis) -> str:
+    runs = [diagnosis, *diagnosis.other_runs]
+    heading = [wrapped(say('attempts.other_runs', count=len(runs)))] if diagnosis.other_runs else []
+    reports = ([*_attempt_lines(each), *_report_lines(each), *_way_back_lines(each.way_back)] for each in runs)
+    return '\n\n'.join([*heading, *map('\n'.join, reports)])
+
+
+def _attempt_lines(diagnosis: Diagnosis) -> Iterator[str]:
+    """One for each, however long."""
+    if len(diagnosis.attempts) < 2:
+        return
+    yield wrapped(say('attempts.heading', count=len(diagnosis.attempts)))
+    numbered = list(enumerate(diagnosis.attempts, 1))[-_LISTED_ATTEMPTS:]
+    yield from _indented(columns([[f'{number}.', one_line(each.name, _SOURCE_CHARS), printable(_in_brief(each))] for number, each in numbered]))
+    if diagnosis.series is not None:
+        yield wrapped(say('series.line', finding=word(diagnosis.series.finding)))
+
+
+def _in_brief(attempt: Attempt) -> str:
+    if attempt.failure is not None:
+        end = listed([word(attempt.failure.headline), *_where(attempt.failure)])
+    elif attempt.state == 'finished':
+        end = say('attempts.finished')
+    elif attempt.state == 'running':
+        end = say('attempts.running')
+    else:
+        end = say('attempts.no_step') if attempt.step is None else say('attempts.stops', step=attempt.step)
+    if attempt.start is not None:
+        end = say('attempts.resumed', start=attempt.start, end=end) if attempt.start else say('attempts.fresh', end=end)
+    changes = [
+        say('attempts.unset', name=name) if value is None else one_line(f'--{name} {value}', len(name) + _VALUE_CHARS)
+        for name, (_, value) in attempt.changes.items()
+    ]
+    some = listed(changes[:_LISTED_CHANGES])
+    some = say('join.shortened', items=some) if len(changes) > _LISTED_CHANGES else some
+    return say('attempts.with_changes', attempt=end, changes=some) if changes else end
+
+
+def _way_back_lines(way: WayBack | None) -> Iterator[str]:
+    """The command has a line to itself, which is never wrapped."""
+    if way is not None:
+        yield wrapped(say('way_back.line', summary=word(way.summary)))
+        yield from map(wrapped, _indented(map(word, way.remarks)))
+        yield ''
+        yield printable(command_line(way, for_terminal=True))
+
+
+def _report_lines(diagnosis: Diagnosis) -> Iterator[str]:
     failure = diagnosis.failure
     lines = [
         _heading(diagnosis),
@@ -27,7 +75,7 @@ def as_text(diagnosis: Diagnosis) -> str:
         *_note_lines(diagnosis),
         *([] if failure is None else _remedy_lines(failure)),
     ]
-    return '\n'.join(map(wrapped, lines))
+    return map(wrapped, lines)
 
 
 def _no_failure(diagnosis: Diagnosis) -> str:

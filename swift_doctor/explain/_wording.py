@@ -4,11 +4,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .._catalogue import say
-from ._findings import Figure, Finding
+from ..text import _can_be_shown, _shell_word, _without_secrets
+from ._findings import Figure, Finding, WayBack
 
 
 def word(finding: Finding) -> str:
-    return say(finding.code, **{name: _figure(figure) for name, figure in finding.figures.items()})
+    return _without_secrets(say(finding.code, **{name: _figure(figure) for name, figure in finding.figures.items()}))
 
 
 def paragraph(findings: Iterable[Finding]) -> str:
@@ -17,6 +18,20 @@ def paragraph(findings: Iterable[Finding]) -> str:
 
 def listed(items: Iterable[object]) -> str:
     return say('join.list').join(map(str, items))
+
+
+def command_line(way: WayBack, for_terminal: bool = False) -> str:
+    """One line for a shell. If the terminal cannot show it, it is in ASCII, and Python is told how to read that."""
+    line = _shell_line(way, in_ascii=False)
+    if for_terminal and not _can_be_shown(line):
+        return _shell_line(way._replace(variables={'PYTHONUTF8': '1', **way.variables}), in_ascii=True)
+    return line
+
+
+def _shell_line(way: WayBack, in_ascii: bool) -> str:
+    change_folder = [] if way.folder is None else ['cd', _shell_word(way.folder, in_ascii), '&&']
+    variables = [f'{name}={_shell_word(value, in_ascii)}' for name, value in way.variables.items()]
+    return ' '.join([*change_folder, *variables, *(_shell_word(each, in_ascii) for each in way.words)])
 
 
 def _figure(figure: Figure) -> object:

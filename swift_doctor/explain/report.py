@@ -3,15 +3,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..runs._reading import read_facts, read_files
+from ..runs._attempts import read_runs
+from ..runs._reading import read_files
 from ..runs.discovery import Sources, discover
 from ..runs.logs import Log
 from ..runs.records import Rank
 from ._blame import weigh_clues
 from ._conversions import to_report
-from ._diagnosis import conclude
+from ._diagnosis import conclude, diagnose
+from ._pipeline import facts_of_runs
 from ._public_types import Report
-from ._table import SIGNS
 
 
 def read_run(sources: Sources) -> tuple[list[Rank], list[Log]]:
@@ -19,8 +20,10 @@ def read_run(sources: Sources) -> tuple[list[Rank], list[Log]]:
 
 
 def explain(paths: Sequence[str]) -> Report:
-    sources = discover(paths)
-    run = read_facts(sources, SIGNS)
+    """Of the last attempt at the first run. `render` gives the other attempts and runs too."""
+    files = read_runs(discover(paths))
+    run, *others = facts_of_runs(files)
     blame = weigh_clues(run)
     diagnosis, situation = conclude(run, blame)
-    return to_report(sources, diagnosis, blame.chosen, situation)
+    diagnosis = diagnosis._replace(other_runs=tuple(map(diagnose, others)))
+    return to_report(files[0][-1].sources, diagnosis, blame.chosen, situation)

@@ -9,15 +9,14 @@ from swift_patch.diagnostics._row_ids import content_hash, token_hashes
 from .._catalogue import say
 from .._replay.batches import Batches, work_of
 from .._replay.environment import Tell
-from .._replay.past import PastRun, past_run
+from .._replay.past import PastRun, past_attempt
 from .._replay.places import Moved
 from .._replay.replay import Replay
 from .._replay.table import RowTable
 from ..errors import DoctorError
-from ..explain._pipeline import failure_of, read_run
+from ..explain._pipeline import facts_of_runs, failure_of
+from ..runs._attempts import AttemptFiles
 from ..runs._facts import RunFacts
-from ..runs.discovery import Sources
-from ..runs.records import Rank
 from ._listing import Candidate, Listing, Question
 from ._places import places_of
 from ._preview import in_full, preview
@@ -25,14 +24,13 @@ from ._suspects import Suspects, find_suspects, require_fatal_batch
 from .wanted import RecordedRow
 
 
-def replayed_listing(sources: Sources, ranks: Sequence[Rank], question: Question, moved: Moved, tell: Tell) -> Listing:
+def replayed_listing(files: AttemptFiles, question: Question, moved: Moved, tell: Tell) -> Listing:
     seeks_failure = question.step is None and not question.of_validation
-    has_logged = bool(ranks) or any(path.stat().st_size for path in sources.logs)
-    run = read_run(sources) if seeks_failure and has_logged else RunFacts()
+    run = facts_of_runs([[files]])[0] if seeks_failure and (files.ranks or files.logs) else RunFacts()
     failure = failure_of(run)
     if seeks_failure:
         require_fatal_batch(run, failure)
-    with past_run(sources, moved, tell, ranks) as past:
+    with past_attempt(files, moved, tell) as past:
         if seeks_failure:
             suspects = find_suspects(run, failure, past.replay)
         else:

@@ -11,14 +11,15 @@ from typing import Any
 from swift_patch.diagnostics._row_ids import content_hash
 from swift_patch.diagnostics._schema import Kind
 from .._catalogue import say
-from .._replay.attempt import one_attempt
 from .._replay.environment import Tell, as_in_the_run
-from .._replay.logged import read_logged
+from .._replay.logged import logged_in
 from .._replay.past import recorded_variables
 from .._replay.places import Moved
 from ..errors import DoctorError
+from ..runs._attempts import AttemptFiles, read_runs
+from ..runs._launch import values_and_folder
+from ..runs._reading import origin_of
 from ..runs.discovery import Sources, discover
-from ..runs.records import Rank, read_ranks
 from ..text import one_line
 from ._listing import Candidate, Listing, Question
 from ._preview import in_full, preview
@@ -43,20 +44,34 @@ def find_rows(paths: Sequence[str], step: int | None, rank: int | None, moved: R
 
 def _answer(paths: Sequence[str], question: Question, moved: Moved, tell: Tell) -> Listing:
     """Records outrank a replay."""
-    with one_attempt(discover(paths), tell) as found:
-        ranks = read_ranks(found.record_files)
-        if not ranks or question.of_validation or question.step is None and _lack_fatal_rows(ranks):
-            return replayed_listing(found, ranks, question, moved, tell)
-        return _recorded_listing(found, ranks, question, moved, tell)
+    files = _attempt_asked_about(discover(paths), tell)
+    if not files.ranks or question.of_validation or question.step is None and _lack_fatal_rows(files.ranks):
+        return replayed_listing(files, question, moved, tell)
+    return _recorded_listing(files, question, moved, tell)
 
 
-def _recorded_listing(found: Sources, ranks: Sequence[Rank], question: Question, moved: Moved, tell: Tell) -> Listing:
+def _attempt_asked_about(sources: Sources, tell: Tell) -> AttemptFiles:
+    """The last, unless the user gives the console log of another. A step of one attempt has other rows in the next."""
+    attempts, *others = read_runs(sources, for_replay=True)
+    with_console = [each for run in [*others[::-1], attempts] for each in run if each.has_console]
+    files = (with_console or attempts)[-1]
+    if files is not attempts[-1]:
+        own = files.saved.values.get('output_dir') or logged_in(files.logs).arguments.get('output_dir')
+        folder = origin_of(attempts[-1].sources).names[0]
+        tell(say('attempt.other_folder', folder=folder, own=own or say('attempt.unknown_folder')))
+    elif others:
+        tell(say('attempt.first_run_only', name=origin_of(files.sources).names[0]))
+    return files
+
+
+def _recorded_listing(files: AttemptFiles, question: Question, moved: Moved, tell: Tell) -> Listing:
+    ranks = files.ranks
     listing = Listing(sorted(recorded_rows(ranks, question.step, question.rank), key=lambda row: -max(row.lengths)))
-    saved, start = found.arguments(), ranks[0].start
+    saved, start = dict(values_and_folder(files)[0]), ranks[0].start
     if not saved:
         raise DoctorError(say('rows.no_arguments'))
     has_variables = Kind.VARIABLES in ranks[0].last  # The first release did not record them, but the console has them.
-    variables = recorded_variables(ranks) if has_variables else read_logged(found.logs).variables
+    variables = recorded_variables(ranks) if has_variables else logged_in(files.logs).variables
     with as_in_the_run(start.get('cwd'), variables):
         sources = sources_of(saved, moved.datasets)
         missing = ', '.join(source.name for source in sources if source.is_missing)

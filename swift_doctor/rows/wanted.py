@@ -8,7 +8,7 @@ from swift_patch.diagnostics._schema import Kind
 from .._catalogue import say
 from ..errors import DoctorError
 from ..explain._pipeline import recorded_failure
-from ..runs.records import Rank, read_step
+from ..runs.records import Rank, _own_step
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def _lack_fatal_rows(ranks: Sequence[Rank]) -> bool:
     failure = recorded_failure(ranks)
     if failure is None or failure.step is None or failure.phase != 'train':
         return failure is not None and failure.phase == 'eval'
-    return not any(read_step(each.path, failure.step) for each in ranks if failure.rank in (None, each.number))
+    return not any(_own_step(each, failure.step) for each in ranks if failure.rank in (None, each.number))
 
 
 def _fatal_place(ranks: Sequence[Rank]) -> tuple[int, int | None, int | None]:
@@ -58,7 +58,7 @@ def _fatal_place(ranks: Sequence[Rank]) -> tuple[int, int | None, int | None]:
 
 
 def _rows_of_step(rank: Rank, step: int) -> Iterator[RecordedRow]:
-    records = read_step(rank.path, step)
+    records = _own_step(rank, step)
     skips = {record.get('micro'): record for record in records if record['kind'] == Kind.SKIP}
     for batch in records:
         skip = skips.get(batch.get('micro'), {})

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..text import _learn_secrets
 from ._facts import Arguments, DamagedArguments, Tool
 from ._limits import MOST_JSON_BYTES, parse_json, require_size
 
@@ -97,7 +98,9 @@ def read_saved(folders: Iterable[Path]) -> SavedArguments:
         require_size(path.stat().st_size, MOST_JSON_BYTES, path)
         try:
             content = path.read_bytes()
-            values = parse_json(content.decode(json.detect_encoding(content), 'replace'), path)
+            text = content.decode(json.detect_encoding(content), 'replace')
+            _learn_secrets(text)
+            values = parse_json(text, path)
         except (OSError, ValueError) as error:
             damage = DamagedArguments(str(path), error=str(error))
         else:

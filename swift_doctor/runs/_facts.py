@@ -122,10 +122,10 @@ class Recovery(NamedTuple):
 
 
 class RecordedSteps(NamedTuple):
-    """One rank's steps, over all its attempts."""
+    """One rank's steps."""
     rank: int
     table: np.ndarray  # [step, COLUMNS]
-    first_steps: tuple[int, ...]  # of each attempt
+    first_steps: tuple[int, ...]  # of each time that training began
     recoveries: tuple[Recovery, ...]
     guard_is_auto: bool
 
@@ -292,7 +292,30 @@ class ReplayedBatches(NamedTuple):
         return self.table[:, REPLAYED_COLUMNS.index(name)]
 
 
+class Checkpoint(NamedTuple):
+    path: str
+    step: int
+    is_whole: bool = True
+    has_optimizer: bool = True
+    has_nonfinite_loss: bool = False  # in its own history
+    is_seen: bool = True  # False: only a log says that it was written.
+
+
+class Launch(NamedTuple):
+    """How ms-swift was started, rebuilt from the arguments that it saved."""
+    command: str  # sft | pt | rlhf
+    flags: Mapping[str, tuple[str, ...]]  # the words after each, of those that are not at their defaults
+    variables: Mapping[str, str]
+    folder: str | None  # to start in, if that matters
+    world_size: int = 1
+    unknown_variables: tuple[str, ...] = ()  # They often matter, and the files do not say whether they were set.
+    secrets: tuple[str, ...] = ()  # the flags that had one, and are left out
+    inexact: tuple[str, ...] = ()  # the flags whose value is not the run's: a part was secret, or cannot be written
+    keeps_batch_size: bool = False  # On a resume, this trainer takes the batch size from the checkpoint.
+
+
 class RunFacts(NamedTuple):
+    """Of one attempt."""
     origin: Origin = Origin()
     arguments: Arguments = Arguments()
     ranks: tuple[RankFacts, ...] = ()
@@ -300,3 +323,10 @@ class RunFacts(NamedTuple):
     replayed: ReplayedBatches | None = None
     checkpoint: str | None = None  # the last whole one in its folders
     damaged_arguments: DamagedArguments | None = None
+    start: int | None = None  # the step of the checkpoint that it resumed, or 0
+    launch: Launch | None = None
+    checkpoints: tuple[Checkpoint, ...] | None = None  # its own, and those up to its start; None if they are not known
+    intervals: Mapping[str, int] = {}  # It evaluates (eval) or saves (save) every so many steps.
+    earlier: tuple[RunFacts, ...] = ()  # attempts at the same run, oldest first
+    attempts_left_out: int = 0
+    empty_folders: tuple[str, ...] = ()

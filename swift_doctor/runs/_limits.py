@@ -14,6 +14,7 @@ MOST_JSON_BYTES = 16 * 10**6  # Of `args.json`, or of one line of records or of 
 MOST_NESTING = 100  # A DeepSpeed config inside `args.json` has four levels.
 MOST_RANKS = 100_000
 MOST_STEPS = 10**9
+MOST_ATTEMPTS = 100  # The last of one file are kept. A scheduler may restart a job that fails at once for days.
 # Logs shrink 5 to 50 times, and one line repeated for ever some 300 times. Only one repeated byte gives 1,000.
 MOST_EXPANSION = 500
 FREELY_EXPANDED_BYTES = 32 * 10**6  # This much is read in a moment, however small it was.

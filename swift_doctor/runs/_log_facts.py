@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from swift_patch.diagnostics._schema import Kind
+from ..text import _learn_secrets
 from ._arguments import logged_arguments
 from ._facts import (BadMetrics, Collective, LogFacts, LoggedNonfinite, LoggedRows, LoggedStall, LoggedSteps, Place,
                      Recovery)
@@ -23,6 +24,7 @@ _ROW_ERROR_REACH = 1000  # before the warning that points up at it
 _NO_LABELS = re.compile(r'(?:LABELS_IDS\] |label_ids:\n)\[-100[-01, ]*\]')
 _LENGTHS = re.compile(r'(?:Dataset Token Length: |"train_dataset": ")(\d{1,9})\.\d+[^\n]{0,60}max=(\d{1,9})')
 _CHECKPOINT = re.compile(r'last_model_checkpoint: (\S{1,400}checkpoint-\d+)')
+_WORDS_OF_START = 1 << 16  # They hold the command and the arguments.
 _WORDS_OF_ENDING = 1 << 18  # At its end, where a shell names the command, and a user may have pasted it.
 
 
@@ -30,7 +32,8 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
     """`signs` are the patterns by which errors are known."""
     ending, messages = split_messages(log.ending)
     words = f'{log.opening}\n{log.ending[-_WORDS_OF_ENDING:]}'
-    checkpoints = _CHECKPOINT.findall(ending)
+    checkpoints = log._printed.checkpoints or list(map(readable, _CHECKPOINT.findall(ending)))
+    _learn_secrets(log.opening[:_WORDS_OF_START])
     notices = [message.notice for message in messages]
     last_step_at = len(without_tags(log.ending[:log.last_step_at]))
     return LogFacts(
@@ -56,7 +59,7 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
         health=log.health,
         rows=_rows(log, words),
         ended_at=log.ended_at if log.finished else None,
-        checkpoint=readable(checkpoints[-1]) if checkpoints else None,
+        checkpoint=checkpoints[-1] if checkpoints else None,
         cache_flushes=log.cache_flushes,
         is_patched='patched' in log.facts,
         silent_seconds=log.silent_seconds)

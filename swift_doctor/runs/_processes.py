@@ -16,7 +16,7 @@ _START_TOLERANCE_SECONDS = 5
 
 
 def is_running(rank: Rank) -> bool:
-    if Kind.END in rank.last or Kind.EXCEPTION in rank.last:
+    if not rank._is_last or Kind.END in rank.last or Kind.EXCEPTION in rank.last:
         return False
     start = cast(Start, rank.start)
     if start.get('host') != socket.gethostname():

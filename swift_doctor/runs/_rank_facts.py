@@ -12,7 +12,7 @@ from ._facts import (Arguments, Attempt, MicroBatch, NonfiniteLosses, Place, Ran
                      Recovery, Tool)
 from ._processes import is_running
 from ._stacks import last_own_dump
-from .records import Rank, read_step
+from .records import Rank, _own_step
 
 _DEVICE_MARKS = {'cpu': '^cpu', 'npu': '^npu', 'rocm': 'rocm', 'cuda': '^cuda'}  # torch calls ROCm `cuda` too.
 
@@ -99,7 +99,7 @@ def _nonfinite(records: list[schema.Nonfinite]) -> NonfiniteLosses | None:
 
 
 def _micro_batches(rank: Rank, step: int) -> Iterator[MicroBatch]:
-    for record in read_step(rank.path, step):
+    for record in _own_step(rank, step):
         batch = cast(schema.Batch, record)
         lengths = batch.get('lengths')
         if record['kind'] == Kind.BATCH and 'micro' in batch and lengths and isinstance(lengths, list):

@@ -1,52 +1,81 @@
 """Reads all files of a run into its facts. No file is opened after this, and the OS is not asked again."""
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from .._catalogue import say
 from ..errors import DoctorError
-from ._arguments import merged, read_saved, saved_arguments
+from ._arguments import merged, saved_arguments
+from ._attempts import AttemptFiles, read_runs
 from ._blocks import STDIN
+from ._checkpoints import checkpoints_of
 from ._facts import LogFacts, Origin, Place, RunFacts
+from ._launch import launch_of, values_and_folder
+from ._limits import MOST_ATTEMPTS, MOST_STEPS
 from ._log_facts import log_facts
 from ._rank_facts import rank_facts, recorded_arguments
 from .discovery import Sources
-from .logs import Log, read_log
-from .records import Rank, read_ranks
-
-_BYTES_WORTH_A_BAR = 5e7  # Some seconds of reading.
+from .logs import Log
+from .records import Rank
 
 
 def read_facts(sources: Sources, signs: Collection[str]) -> RunFacts:
-    """`signs` are the patterns by which errors are known in a log."""
-    saved, damage = saved_arguments(read_saved(sources.folders))
-    run = facts_of(*read_files(sources), signs)
-    return run._replace(
-        origin=origin_of(sources),
-        arguments=merged([saved, run.arguments]),
-        checkpoint=_last_checkpoint(sources.folders),
-        damaged_arguments=damage)
-
-
-def _last_checkpoint(folders: Sequence[Path]) -> str | None:
-    """The trainer writes its state last, so a checkpoint that has it is whole."""
-    whole = [path.parent for folder in folders for path in folder.glob('checkpoint-*/trainer_state.json')]
-    return max(map(str, whole), key=lambda path: (len(path), path), default=None)
+    """Of the last attempt at the first run. `signs` are the patterns by which errors are known in a log."""
+    return facts_of_run(read_runs(sources)[0], signs)
 
 
 def read_files(sources: Sources) -> tuple[list[Rank], list[Log]]:
-    size = sum(path.stat().st_size for path in [*sources.record_files, *sources.logs] if path.is_file())
-    with _progress_bar(size) as on_read:
-        ranks = read_ranks(sources.record_files, on_read)
-        # A folder's log is empty until the first step is logged. Any other empty log is the user's mistake.
-        may_be_empty = _logs_of_folders(sources)
-        logs = [read_log(path, on_read) for path in sources.logs if path not in may_be_empty or path.stat().st_size]
-    if not ranks and not logs:
+    """Of the same attempt."""
+    attempts = read_runs(sources)[0]
+    require_something_logged(attempts)
+    return list(attempts[-1].ranks), list(attempts[-1].logs)
+
+
+def require_something_logged(attempts: Sequence[AttemptFiles]) -> None:
+    if not any(each.ranks or each.logs for each in attempts):
+        sources = attempts[-1].sources
         paths = say('join.list').join(map(str, sources.folders or sources.record_files))
         raise DoctorError(say('error.nothing_logged', paths=paths))
-    return ranks, logs
+
+
+def facts_of_run(attempts: Sequence[AttemptFiles], signs: Collection[str], must_have_logged: bool = True) -> RunFacts:
+    """Of the last, with the others as its `earlier`."""
+    if must_have_logged:
+        require_something_logged(attempts)
+    *earlier, last = (_facts_of_attempt(each, signs) for each in attempts)
+    in_files = [*(rank for each in attempts for rank in each.ranks), *(log for each in attempts for log in each.logs)]
+    return last._replace(
+        earlier=tuple(earlier),
+        attempts_left_out=max(0, 1 - MOST_ATTEMPTS + max((each._attempts_before for each in in_files), default=0)),
+        empty_folders=tuple(map(str, attempts[-1].sources._empty)))
+
+
+def _facts_of_attempt(files: AttemptFiles, signs: Collection[str]) -> RunFacts:
+    saved, damage = saved_arguments(files.saved)
+    origin = origin_of(files.sources)
+    run = facts_of(files.ranks, files.logs or ([] if files.ranks else [Log(origin.names[0])]), signs)
+    arguments = merged([saved, run.arguments])
+    values, folder = values_and_folder(files)
+    recorded = [int(rank.column('step')[-1]) for rank in files.ranks if len(rank.steps)]
+    checkpoints = checkpoints_of(files, values, folder, max([0, *recorded, *(log.step or 0 for log in run.logs)]))
+    return run._replace(
+        origin=origin,
+        arguments=arguments,
+        checkpoint=next((each.path for each in reversed(checkpoints or ()) if each.is_whole and each.is_seen), None),
+        damaged_arguments=damage,
+        start=files.start,
+        launch=launch_of(files, values, folder, arguments.is_multimodal),
+        checkpoints=checkpoints,
+        intervals=dict(_intervals(values)))
+
+
+def _intervals(values: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
+    for pause in ('eval', 'save'):
+        steps = values.get(f'{pause}_steps')
+        if values.get(f'{pause}_strategy') == 'steps' and isinstance(steps, (int, float)) and 1 <= steps < MOST_STEPS:
+            yield pause, int(steps)
 
 
 def facts_of(ranks: Sequence[Rank], logs: Sequence[Log], signs: Collection[str]) -> RunFacts:
@@ -75,14 +104,3 @@ def _places_in(logs: Sequence[LogFacts], rank: int) -> Iterator[Place]:
             yield log.stops[rank]
         if log.nonfinite is not None and log.nonfinite.rank == rank:
             yield log.nonfinite.place
-
-
-@contextmanager
-def _progress_bar(size: int) -> Iterator[Callable[[int], object]]:
-    """Also where the output is no terminal, because a large input takes a while wherever the output goes."""
-    if size < _BYTES_WORTH_A_BAR:
-        yield lambda size: None
-        return
-    from tqdm import tqdm  # Late, because importing it takes longer than explaining a small log.
-    with tqdm(total=size, desc=say('reading.bar'), unit='B', unit_scale=True, leave=False) as bar:
-        yield bar.update

@@ -14,6 +14,7 @@ from ._arguments import read_saved
 from ._blocks import STDIN, read_blocks
 
 _FOLDER_LOGS = ('logging.jsonl', 'trainer_log.jsonl')  # ms-swift's and LlamaFactory's
+_VERSION = re.compile(r'v(\d{1,9})-(\d{8}-\d{6})')  # the name that ms-swift gives the folder of an attempt
 _RECORD_FILE = re.compile(r'\d+'.join(map(re.escape, RECORD_FILE.split('{rank}'))))
 # A record among the first lines. Tools such as jq may have put its keys in another order.
 _RECORD_START = re.compile(
@@ -26,6 +27,9 @@ class Sources:
     record_files: list[Path] = field(default_factory=list)
     logs: list[Path] = field(default_factory=list)  # `-` is standard input
     paths: list[Path] = field(default_factory=list, compare=False)  # as the user gave them
+    # The folder that each of those paths stands for, with the other runs below it if it is a parent.
+    _below: dict[Path, list[Path]] = field(default_factory=dict, compare=False, repr=False)
+    _empty: list[Path] = field(default_factory=list, compare=False, repr=False)  # version folders with nothing in them
 
     def arguments(self) -> dict[str, Any]:
         """ms-swift's `args.json`, which only the first node writes. Empty if it is absent or damaged."""
@@ -37,16 +41,24 @@ def discover(paths: Sequence[str]) -> Sources:
     for path in sources.paths:
         if path != STDIN and not path.exists():
             raise DoctorError(say('error.missing', path=path))
-        if path.is_dir():
-            folder = _run_folder(path)
+        if len(sources.paths) > 1 and _VERSION.fullmatch(path.name) and path.is_dir() and not any(path.iterdir()):
+            sources._empty.append(path)  # The attempt ended before its datasets were ready, and `out/v*` names it.
+        elif path.is_dir():
+            folder, *_ = sources._below[path] = _run_folders(path)
             sources.folders.append(folder)
             sources.record_files += _record_files(folder)
-            sources.logs += [folder / name for name in _FOLDER_LOGS if (folder / name).is_file()]
+            sources.logs += _folder_logs(folder)
         elif _RECORD_FILE.fullmatch(path.name) or _holds_records(path):
             sources.record_files.append(path)
         else:
             sources.logs.append(path)
+    if sources._empty and sources._empty == sources.paths:
+        raise DoctorError(say('error.no_run', path=sources.paths[-1], records=RECORD_FOLDER))
     return sources
+
+
+def _folder_logs(folder: Path) -> list[Path]:
+    return [folder / name for name in _FOLDER_LOGS if (folder / name).is_file()]
 
 
 def _holds_records(path: Path) -> bool:
@@ -66,19 +78,20 @@ def _is_run(folder: Path) -> bool:
     return has_files and not folder.name.startswith('checkpoint-')
 
 
-def _run_folder(path: Path) -> Path:
+def _run_folders(path: Path) -> list[Path]:
+    """The latest first."""
     name = path.resolve().name
     if (name == RECORD_FOLDER or name.startswith('checkpoint-')) and _is_run(path.resolve().parent):
-        return path.resolve().parent
+        return [path.resolve().parent]
     if _is_run(path):
-        return path
+        return [path]
     for depth in ('*/', '*/*/'):  # ms-swift's default is output/MODEL/v0-DATE-TIME
         runs = [folder for folder in path.glob(depth) if folder.is_dir() and _is_run(folder)]
         if runs:
-            stamps = {run: re.fullmatch(r'v(\d+)-(\d{8}-\d{6})', run.name) for run in runs}
+            stamps = {run: _VERSION.fullmatch(run.name) for run in runs}
             by_name = {run: (match[2], int(match[1])) for run, match in stamps.items() if match}
             # Copying a folder resets its times, so the dates in the names count first.
-            return max(runs, key=by_name.__getitem__ if len(by_name) == len(runs) else _last_written)
+            return sorted(runs, key=by_name.__getitem__ if len(by_name) == len(runs) else _last_written, reverse=True)
     raise DoctorError(say('error.no_run', path=path, records=RECORD_FOLDER))
 
 

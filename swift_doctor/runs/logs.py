@@ -7,15 +7,18 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, tee
 from pathlib import Path
 
 from swift_patch.diagnostics._schema import Kind
 from .._catalogue import say
 from ._blocks import STDIN
 from ._facts import NONFINITE_LOSS_WEIGHT, MetricHealth
+from ._limits import MOST_ATTEMPTS
 from ._messages import Message, split_messages
 from ._metric_lines import elapsed_seconds, position, time_stamp
 from ._metric_watch import MetricWatch
+from ._printed import RANK_LINE, Printed
 from ._row_text import without_rows
 from ._steady import Steady, parse_steady
 from .decoding import read_chunks
@@ -40,7 +43,15 @@ _FACTS = {
 _FACT_PATTERNS = {name: re.compile(pattern) for name, pattern in _FACTS.items()}
 # What ms-swift, transformers and DeepSpeed's launcher print only after a run has ended well.
 _SUCCESS = re.compile(r'End time of running main|Training completed\. |\*\* train metrics \*\*|exits successfully')
-_NEW_RUN = re.compile(r'run sh: |Arguments\(|Start time of running main|Process rank: |resume_from_checkpoint')
+# ms-swift says these once in each attempt on each node: its launcher, and then the first rank.
+_LAUNCH = re.compile(rf'run sh: `|{RANK_LINE}')
+_AFTER_SUMMARY = re.compile(r'"log_history": [^\n]*\n')  # It ends each attempt in logging.jsonl that was not killed.
+_OTHER_COMMAND = re.compile(r'args: (?:Infer|Export|Eval|Deploy|App|Sampling|Rollout)Arguments\(')
+# Other tools, and logs that were cut. These count only if the steps then start again.
+_NEW_RUN = re.compile(r'Arguments\(|Start time of running main|Process rank: |\*\* Running training|'
+                      r'''resume_from_checkpoint(?:=|['"]?: | )[^\s,]{0,400}checkpoint-\d''')
+_ERROR = re.compile(r'Traceback \(most|Error: |error: |exitcode|Killed|CANCELLED AT')
+_FIRST_SLICE_CHARS = 1 << 12  # They double, so that the cost of an attempt follows its own length.
 _NOTICES_OF_STEPS = (Kind.FALLBACK, Kind.NONFINITE)  # Their facts have the same names.
 _CACHE_FLUSH = 'allocator cache flushes since last step'
 _CUT_METRICS = re.compile(r'''\{['"]loss['"][^{}\n]{1,8000},(?=[^,{}\n]*\s*\Z)''')  # with its last whole field
@@ -52,7 +63,7 @@ _DROPPED_ROW = ('the data will be deleted', 'Dropped invalid example', 'Dropped 
 
 @dataclass
 class Log:
-    """What one pass over a log keeps of it."""
+    """What one pass over a log keeps of one attempt."""
     name: str
     bars: Progress = field(default_factory=Progress)
     metrics: Progress = field(default_factory=Progress)
@@ -65,7 +76,7 @@ class Log:
     first_bad: tuple[int | None, str] | None = None  # the step and the text of the first of them
     ending: str = ''  # the text from the last but one step on; an error before that was survived
     last_step_at: int = 0  # where in `ending` the last step is
-    opening: str = ''  # the first text of the last attempt
+    opening: str = ''  # its first text
     health: MetricHealth = MetricHealth()
     bad_logs_only_vanished: bool = False  # All their numbers are finite.
     ended_at: int | None = None  # the step that the closing summary, or the bar after it, names
@@ -74,6 +85,8 @@ class Log:
     cache_flushes: int = 0
     lines: Progress = field(default_factory=Progress)  # metric lines with a time stamp and no step
     silent_seconds: float = 0.  # since the file was written
+    _printed: Printed = field(default_factory=Printed, repr=False)
+    _attempts_before: int = field(default=0, repr=False)  # in its file
 
     @property
     def step(self) -> int | None:
@@ -87,14 +100,91 @@ class Log:
     def total(self) -> int | None:
         return self.bars.total or self.metrics.total
 
+    @property
+    def _has_ended(self) -> bool:
+        """So no step came after `step`."""
+        return self.finished or self.returned_at is not None or bool(_ERROR.search(self.ending, self.last_step_at))
+
 
 def read_log(path: Path, on_read: Callable[[int], object] = lambda size: None) -> Log:
-    reader = _Reader(Log(say('reading.stdin') if path == STDIN else str(path)))
+    """Its last attempt."""
+    return _read_attempts(path, on_read)[-1]
+
+
+def _read_attempts(path: Path, on_read: Callable[[int], object], for_replay: bool = False) -> list[Log]:
+    """Oldest first."""
+    splitter = _Splitter(say('reading.stdin') if path == STDIN else str(path), for_replay)
     for chunk in without_rows(read_chunks(path, on_read)):
-        reader.feed(chunk)
+        splitter.feed(chunk)
+    logs = splitter.finish()
     if path != STDIN and path.is_file():
-        reader.log.silent_seconds = time.time() - path.stat().st_mtime
-    return reader.finish()
+        logs[-1].silent_seconds = time.time() - path.stat().st_mtime
+    return logs
+
+
+class _Splitter:
+    """Gives each attempt a reader of its own."""
+
+    def __init__(self, name: str, for_replay: bool) -> None:
+        self._name, self._for_replay = name, for_replay
+        self._readers: deque[_Reader] = deque(maxlen=MOST_ATTEMPTS)
+        self._count, self._slice_chars = 0, ENDING_CHARS
+        self._begin()
+
+    def _begin(self) -> None:
+        self._readers.append(_Reader(Log(self._name, _printed=Printed(self._for_replay), _attempts_before=self._count)))
+        self._count += 1
+        self._launched: set[str | None] = set()  # the ranks that have spoken, and None for a launcher
+        self._has_error = self._has_summary = False
+
+    def feed(self, chunk: str) -> None:
+        at = 0
+        launches = _LAUNCH.finditer(chunk) if 'run sh: `' in chunk or 'local_rank: ' in chunk else []
+        for mark in sorted([*launches, *_AFTER_SUMMARY.finditer(chunk)], key=lambda mark: mark.start()):
+            if mark.re is _AFTER_SUMMARY:
+                self._pass_on(chunk[at:mark.end()])
+                at = max(at, mark.end())
+                self._has_summary = self._readers[-1]._is_metrics_file
+                continue
+            start = max(at, chunk.rfind('\n', at, mark.start()) + 1)
+            self._pass_on(chunk[at:start])
+            at, rank = start, mark[1]
+            is_repeated = rank in self._launched and (rank is not None or self._has_error)
+            if self._readers[-1].has_steps or is_repeated or (rank is None and self._launched and self._has_error):
+                self._begin()
+            self._launched.add(rank)
+        self._pass_on(chunk[at:])
+
+    def _pass_on(self, text: str) -> None:
+        if self._has_summary and text.strip():
+            self._begin()
+        at = 0
+        while at < len(text):
+            end = text.find('\n', at + self._slice_chars) + 1 or len(text)
+            self._slice_chars = min(2 * self._slice_chars, 2 * ENDING_CHARS)
+            rest, at = self._readers[-1].feed(text[at:end]), end
+            while rest is not None:
+                self._begin()
+                self._slice_chars = _FIRST_SLICE_CHARS
+                if len(rest) > 2 * _FIRST_SLICE_CHARS and at >= len(rest):  # It is all in `text`: slice it anew.
+                    rest, at = None, at - len(rest)
+                else:
+                    rest = self._readers[-1].feed(rest)
+        self._has_error = self._has_error or (not self._readers[-1].has_steps and bool(_ERROR.search(text)))
+
+    def finish(self) -> list[Log]:
+        logs: list[Log] = []
+        for log in (reader.finish() for reader in self._readers):
+            is_attempt = log.step is not None or log._has_ended or log.health.lines or 'ranks' in log._printed.matches
+            if logs and not is_attempt:  # The user has pasted the command below the log.
+                logs[-1].ending += log.ending
+            else:
+                logs.append(log)
+        return [log for log in logs if log.step is not None or not _OTHER_COMMAND.search(log.opening)] or logs[-1:]
+
+
+class _NextAttempt(Exception):
+    """Its one argument is where in the reader's text that starts."""
 
 
 class _Reader:
@@ -107,20 +197,35 @@ class _Reader:
         self._step = -1
         self._saw_metrics = False
         self._watch, self._first_stamp = MetricWatch(), math.nan
-        # In the text: from where it is new to this attempt, and where the steps of this attempt start.
-        self._news_from = self._steps_from = 0
+        self._steps_from = 0  # in the text: where the steps start that were not made again
 
-    def feed(self, chunk: str) -> None:
-        start = self._news_from = self._steps_from = len(self._text)
-        self._text += chunk
-        pieces = list(self._pieces(start))
-        for (first, end, steady), (_, _, following) in zip(pieces, [*pieces[1:], (0, 0, None)]):
-            # Only a line by itself tells where the ending starts, so the last of the steady pieces is read that way.
-            is_followed = steady and following and following.first_step >= steady.last_step
-            if not (steady and is_followed and self._take_steady(steady)):
-                self._take_lines(first, end)
-        self._take_words()
+    @property
+    def has_steps(self) -> bool:
+        """A bar without a label may be one of the set-up."""
+        return self.log.bars.step is not None or self._saw_metrics
+
+    @property
+    def _is_metrics_file(self) -> bool:
+        return (self.log.opening or self._text).startswith('{"')
+
+    def feed(self, chunk: str) -> str | None:
+        """Gives the text of the next attempt, if one starts. Then it must not be fed again."""
+        start, had_steps, rest = len(self._text), self.has_steps, None
+        self._text, self._steps_from = self._text + chunk, start
+        pieces, later = tee(self._pieces(start))
+        next(later, None)
+        try:
+            for (first, end, steady), (_, _, following) in zip(pieces, chain(later, [(0, 0, None)])):
+                # Only a line by itself tells where the ending starts, so the last steady piece is read that way.
+                is_followed = steady and following and following.first_step >= steady.last_step
+                if not (steady and is_followed and self._take_steady(steady)):
+                    self._take_lines(first, end)
+        except _NextAttempt as found:
+            self._text, rest = self._text[:found.args[0]], self._text[found.args[0]:]
+        self._take_words(start)
+        self.log._printed.feed(self._text[start:], had_steps)
         self._forget(min(self._advances[0] - self._offset, len(self._text) - _LOOK_BACK))
+        return rest
 
     def _pieces(self, start: int) -> Iterator[tuple[int, int, Steady | None]]:
         while start < len(self._text):
@@ -163,6 +268,7 @@ class _Reader:
             fields = metric_fields(cut[0])
             self._check_finite({'loss': '1', **fields}, position(fields)[0], cut[0])
         log.health = self._watch.health()
+        log._printed.finish()
         log.finished = log.finished or bool(_SUCCESS.search(self._text, log.last_step_at))
         for name, pattern in _FACT_PATTERNS.items():
             if match := _last_match(pattern, log.opening) or _last_match(pattern, log.ending):
@@ -175,29 +281,48 @@ class _Reader:
                 log.bars = bars
         return log
 
-    def _take_words(self) -> None:
-        """All but bars and metric lines, of the text that the last chunk added to the last attempt."""
-        log, news = self.log, self._text[self._news_from:]
+    def _take_words(self, start: int) -> None:
+        """All but bars and metric lines, of the text that the last chunk added."""
+        log, news = self.log, self._text[start:]
         log.opening += news[:_OPENING_CHARS - len(log.opening)]
         log.replaced_rows += news.count(_REPLACED_ROW)
         log.dropped_rows += sum(map(news.count, _DROPPED_ROW))
         log.cache_flushes += news.count(_CACHE_FLUSH)
-        first_step = self._steps_from - self._news_from
+        first_step = self._steps_from - start
         for message in split_messages(news[:first_step])[1]:
-            if message.notice.kind not in _NOTICES_OF_STEPS:  # Those are about the attempt before.
+            if message.notice.kind not in _NOTICES_OF_STEPS:  # Those are about steps that were made again.
                 self._message(message)
         for message in split_messages(news[first_step:])[1]:
             self._message(message)
 
+    def _expect(self, progress: Progress, step: int, elapsed: float, at: int, is_new_bar: bool = False) -> None:
+        """Ends this attempt if that point is of the next one.
+
+        Steps also go back within an attempt: in a log that was pieced together, with a bar for each epoch, and under
+        `--auto_find_batch_size`. So it takes more: the start of a run, an error, or a bar that only a start makes.
+        """
+        if progress.step is None or self._step < 0 or (step == progress.step and step):
+            return
+        if not progress._restarts_with(step, elapsed):
+            return
+        last_step_at = min(at, max(0, self._advances[1] - self._offset))
+        start = _NEW_RUN.search(self._text, last_step_at, at)
+        if start is None and 'auto_find_batch_size=True' in (self.log.opening or self._text[:_OPENING_CHARS]):
+            return
+        if self._step == 0 and (start is None or elapsed > 0):  # tqdm repeats a bar when it closes it.
+            return
+        is_swift = is_new_bar and 'poch' not in self._text[max(0, at - _LABEL_REACH):at]
+        if start or is_swift or _ERROR.search(self._text, last_step_at, at):
+            position = start.start() if start else at
+            line_start = self._text.rfind('\n', last_step_at, position) + 1
+            raise _NextAttempt(line_start or max(last_step_at, position - _LABEL_REACH * (start is None)))
+
     def _restart(self, position: int) -> None:
-        """What the attempt before ended in is not this one's failure."""
-        log, last_step_at = self.log, max(0, self._advances[1] - self._offset)
+        """What the steps before ended in is not this attempt's failure."""
+        log = self.log
         log.facts = {name: fact for name, fact in log.facts.items() if name not in _NOTICES_OF_STEPS}
         self._steps_from, self._watch = position, MetricWatch()
         log.bad_logs, log.first_bad = 0, None
-        if _NEW_RUN.search(self._text, last_step_at, position):
-            self._news_from = last_step_at
-            log.opening, log.facts, log.replaced_rows, log.dropped_rows, log.cache_flushes = '', {}, 0, 0, 0
 
     def _message(self, message: Message) -> None:
         """Keeps the first of each kind that counts wherever it stands. The others count only in the ending."""
@@ -243,11 +368,14 @@ class _Reader:
             is_training = len(self._unlabelled) == 1
             if log.finished and total == (self._training_bar() or bars).total:
                 log.ended_at = step
+            if is_training or bars is self._training_bar():
+                self._expect(bars, step, elapsed, start)
             if not bars.add(step, elapsed):
                 return
             if is_training or bars is self._training_bar():
                 return self._advance(step, end, restarted=step < self._step, elapsed=elapsed)
         elif role == 'train':
+            self._expect(bars, step, elapsed, start, is_new_bar=step == 0)
             attempt, bars.total = bars.attempt, total
             if bars.add(step, elapsed):
                 self._advance(step, end, bars.attempt != attempt, elapsed)
@@ -285,6 +413,8 @@ class _Reader:
         metrics, elapsed = self.log.metrics, elapsed_seconds(fields, step)
         if math.isnan(elapsed):
             elapsed = self._by_time_stamp(match)
+        if self.log.bars.step is None:
+            self._expect(metrics, step, elapsed, match.start(), is_new_bar=self._is_metrics_file)
         attempt, metrics.total = metrics.attempt, total
         if not metrics.add(step, elapsed, {key: number(fields[key]) for key in fields.keys() & COLUMNS}):
             return False

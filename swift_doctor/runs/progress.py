@@ -82,13 +82,9 @@ class Progress:
         """Says whether that was news. Bars repeat their step, and late output may repeat an earlier one."""
         if step == self.step:
             return False
-        last = self.elapsed[-1] if self.step and self.steps else 0
-        backwards = self.step is not None and step < self.step
-        clock_was_reset = elapsed < _LATE_OUTPUT_SHARE * last or (elapsed < last - _TICK_SECONDS and not backwards)
-        # Without a clock that could show a reset, a step that goes back must be taken for a restart.
-        if step == 0 or clock_was_reset or (backwards and not last >= 2 * _TICK_SECONDS):
+        if self._restarts_with(step, elapsed):
             self.attempt += 1
-        elif backwards:
+        elif self.step is not None and step < self.step:
             return False
         self.step = step
         if step:  # A resumed bar also starts at 0, so the time from there says nothing.
@@ -105,6 +101,13 @@ class Progress:
             self.elapsed.append(elapsed)
             self.attempts.append(self.attempt)
         return True
+
+    def _restarts_with(self, step: int, elapsed: float) -> bool:
+        last = self.elapsed[-1] if self.step and self.steps else 0
+        backwards = self.step is not None and step < self.step
+        clock_was_reset = elapsed < _LATE_OUTPUT_SHARE * last or (elapsed < last - _TICK_SECONDS and not backwards)
+        # Without a clock that could show a reset, a step that goes back must be taken for a restart.
+        return step == 0 or clock_was_reset or (backwards and not last >= 2 * _TICK_SECONDS)
 
     def _goes_on_with(self, step: int, elapsed: float, names: Collection[str]) -> bool:
         """Whether `add` would only append that point, or find it repeated."""

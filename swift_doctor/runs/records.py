@@ -4,8 +4,9 @@ from __future__ import annotations
 import json
 import numpy as np
 from array import array
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import index, itemgetter
 from pathlib import Path
 from typing import Any, cast
@@ -16,7 +17,7 @@ from .._catalogue import say
 from ..errors import DoctorError
 from . import _facts
 from ._blocks import STDIN, read_blocks, subject, whole_lines
-from ._limits import MOST_RANKS, MOST_STEPS, parse_json
+from ._limits import MOST_ATTEMPTS, MOST_RANKS, MOST_STEPS, parse_json
 from ._record_types import mistyped_field
 
 NEWEST_FORMAT = schema.RECORD_FORMAT
@@ -24,7 +25,7 @@ LENGTH_COLUMNS, MEMORY_COLUMNS, COLUMNS = _facts.LENGTH_COLUMNS, _facts.MEMORY_C
 Record = dict[str, Any]  # as JSON gives it; the schema has the fields of each kind
 
 _BATCH = schema.record_line(Kind.BATCH, 0, {}).partition(b',')[0]  # how such a line starts
-_START = json.dumps(Kind.START).encode()
+_START, _BEGINS = json.dumps(Kind.START).encode(), b'"max_steps"'
 _SHOWS_PROGRESS = frozenset([Kind.STEP, Kind.PHASE, Kind.STALL_END, Kind.END])
 _LONGEST_START_BYTES = 1024  # A shorter file without a start record may be one whose first line is being written.
 _LONGEST_STACKS_BYTES = 1 << 20  # Of the end of their file. A stack has some kB.
@@ -35,7 +36,7 @@ _DEVICE_COLUMNS = ('reserved_mib', 'outside_mib')  # A run on the CPU has neithe
 
 @dataclass
 class Rank:
-    """Steps and fallbacks cover every attempt in the file. The rest describes the last attempt alone."""
+    """One attempt of one rank. From `read_ranks`, its steps and fallbacks cover the earlier ones in its file too."""
     path: Path
     start: Record
     steps: np.ndarray = field(default_factory=lambda: np.empty((0, len(COLUMNS))))
@@ -52,6 +53,9 @@ class Rank:
     is_cut: bool = False  # The file ends inside a line.
     damaged_lines: int = 0  # of the last attempt: whole, but no JSON
     has_stack_file: bool = True  # False if the file was renamed or piped, and so parted from its stacks
+    _attempts_before: int = field(default=0, repr=False)  # in its file
+    _earlier: Rank | None = field(default=None, repr=False, compare=False)
+    _is_last: bool = field(default=True, repr=False)
 
     @property
     def number(self) -> int:
@@ -63,7 +67,7 @@ class Rank:
 
 def read_ranks(paths: Sequence[Path], on_read: Callable[[int], object] = lambda size: None) -> list[Rank]:
     """The ranks of the latest attempt: a resume on fewer ranks leaves the files of the others behind."""
-    ranks = [rank for path in paths if (rank := _RankReader(path).read(on_read))]
+    ranks = [_joined(attempts) for path in paths if (attempts := _read_attempts(path, on_read))]
     if not ranks:
         return []
     newest = max((rank.start for rank in ranks), key=itemgetter('time'))
@@ -73,19 +77,52 @@ def read_ranks(paths: Sequence[Path], on_read: Callable[[int], object] = lambda 
     return [by_number[number] for number in sorted(by_number)]
 
 
+def _read_attempts(path: Path, on_read: Callable[[int], object]) -> list[Rank]:
+    """Oldest first."""
+    return _RankReader(path).read(on_read)
+
+
+def _joined(attempts: Sequence[Rank]) -> Rank:
+    return replace(
+        attempts[-1],
+        steps=_last_made(np.concatenate([each.steps for each in attempts])),
+        warm_up=[step for each in attempts for step in each.warm_up],
+        fallbacks=[record for each in attempts for record in each.fallbacks])
+
+
+def _last_made(steps: np.ndarray) -> np.ndarray:
+    """Without those that were made again."""
+    later_minimum = np.minimum.accumulate(np.append(steps[1:, 0], np.inf)[::-1])[::-1]
+    return steps[steps[:, 0] < later_minimum[:len(steps)]]
+
+
 def read_step(path: Path, step: int) -> list[Record]:
     """The `batch` and `skip` records of a step, from the last attempt that reached it."""
-    found: list[Record] = []
-    needle, restarted = b'"step":%d,' % step, False
+    return next(filter(None, reversed(_step_by_attempt(path, step))), [])
+
+
+def _own_step(rank: Rank, step: int) -> list[Record]:
+    """The same of this attempt. A step from before its checkpoint is that of the attempt which it resumed."""
+    while rank._earlier is not None and rank.warm_up and step < rank.warm_up[0]:
+        rank = rank._earlier
+    return next(iter(_step_by_attempt(rank.path, step)[rank._attempts_before:]), [])
+
+
+def _step_by_attempt(path: Path, step: int) -> list[list[Record]]:
+    found: list[list[Record]] = [[]]
+    needle, has_started = b'"step":%d,' % step, False
     for block in whole_lines(read_blocks(path, again=True), path):
-        if needle not in block and not (found and _START in block):
+        if needle not in block and _START not in block and _BEGINS not in block:
             continue
-        for record in _parsed((line for line in block.split(b'\n') if needle in line or _START in line), path):
-            restarted = restarted or record['kind'] == Kind.START
-            if record['kind'] in (Kind.BATCH, Kind.SKIP) and record.get('step') == step:
-                if restarted:
-                    found, restarted = [], False
-                found.append(_checked(record, path))
+        lines = (line for line in block.split(b'\n') if needle in line or _START in line or _BEGINS in line)
+        for record in _parsed(lines, path):
+            if record['kind'] == Kind.START:
+                found += [[]] * has_started
+                has_started = True
+            elif record['kind'] == Kind.PHASE and 'max_steps' in record:  # `--auto_find_batch_size` begins again.
+                found[-1] = []
+            elif record['kind'] in (Kind.BATCH, Kind.SKIP) and record.get('step') == step:
+                found[-1].append(_checked(record, path))
     return found
 
 
@@ -112,11 +149,12 @@ class _RankReader:
     def __init__(self, path: Path) -> None:
         self._path, self._values = path, array('f')
         self._rank: Rank | None = None
+        self._finished: deque[Rank] = deque(maxlen=MOST_ATTEMPTS)
         self._batch_line = b''
         self._columns = itemgetter(*COLUMNS)
         self._size, self._is_cut = 0, False
 
-    def read(self, on_read: Callable[[int], object]) -> Rank | None:
+    def read(self, on_read: Callable[[int], object]) -> list[Rank]:
         for record in _parsed(self._lines_to_parse(on_read), self._path, self._count_damage):
             try:
                 if record['kind'] == Kind.START:
@@ -128,7 +166,14 @@ class _RankReader:
                 raise DoctorError(message) from error
         if self._rank is None and self._size > _LONGEST_START_BYTES:
             raise DoctorError(say('error.no_start', path=subject(self._path)))
-        return self._rank and self._finish(self._rank)
+        if self._rank is not None:
+            self._rank.is_cut = self._is_cut
+            self._finish(self._rank)
+            self._add_stacks(self._finished)
+        attempts = list(self._finished)
+        for earlier, rank in zip(attempts, attempts[1:]):
+            rank._earlier = earlier
+        return attempts
 
     def _count_damage(self) -> None:
         if self._rank is not None:
@@ -154,10 +199,10 @@ class _RankReader:
             raise DoctorError(say('error.too_many_ranks', path=self._path, found=start['world_size'], most=MOST_RANKS))
         if start['rank'] >= start['world_size']:
             raise DoctorError(say('error.mistyped_field', path=self._path, kind=Kind.START, field='rank'))
-        earlier, self._batch_line = self._rank, b''
-        self._rank = Rank(self._path, record, time=record['time'])
+        earlier, self._rank = self._rank, Rank(self._path, record, time=record['time'])
         if earlier is not None:
-            self._rank.warm_up, self._rank.fallbacks = earlier.warm_up, earlier.fallbacks
+            earlier._is_last, self._rank._attempts_before = False, earlier._attempts_before + 1
+            self._finish(earlier)
 
     def _take(self, rank: Rank, record: Record) -> None:
         kind, rank.time = record['kind'], float(record['time'])
@@ -174,6 +219,7 @@ class _RankReader:
             if 'max_steps' in phase:
                 rank.max_steps = phase['max_steps']
                 rank.warm_up.append(index(record['step']))
+                rank.nonfinite, self._batch_line = [], b''  # `--auto_find_batch_size` begins again.
         elif kind == Kind.FALLBACK:
             rank.fallbacks.append(record)
         elif kind == Kind.NONFINITE:
@@ -184,22 +230,25 @@ class _RankReader:
         if Kind.STALL in rank.last and kind in _SHOWS_PROGRESS:
             del rank.last[Kind.STALL]
 
-    def _finish(self, rank: Rank) -> Rank:
+    def _finish(self, rank: Rank) -> None:
         steps = np.frombuffer(self._values, dtype=np.float32).reshape(-1, len(COLUMNS))
         self._check_steps(steps)
-        later_minimum = np.minimum.accumulate(np.append(steps[1:, 0], np.inf)[::-1])[::-1]
-        rank.steps = steps[steps[:, 0] < later_minimum[:len(steps)]]  # A resume replaces the steps it makes again.
+        rank.steps = _last_made(steps)
         rank.batch = next((_checked(batch, self._path) for batch in _parsed([self._batch_line], self._path)), None)
-        rank.is_cut = self._is_cut
-        stacks = self._path.parent / (self._path.stem + Path(schema.STACKS_FILE).suffix)
+        self._values, self._batch_line = array('f'), b''
+        self._finished.append(rank)
+
+    def _add_stacks(self, attempts: Sequence[Rank]) -> None:
+        stacks, texts = self._path.parent / (self._path.stem + Path(schema.STACKS_FILE).suffix), None
         if self._path != STDIN and stacks.is_file():
             with stacks.open('rb') as file:
                 file.seek(max(0, stacks.stat().st_size - _LONGEST_STACKS_BYTES))
-                text = file.read().decode(errors='replace').replace('\r\n', '\n')
-            rank.last_stacks = text.rpartition(schema.STACKS_START)[2]
-        else:
-            rank.has_stack_file = self._path.name == schema.RECORD_FILE.format(rank=rank.number)
-        return rank
+                texts = file.read().decode(errors='replace').replace('\r\n', '\n').split(schema.STACKS_START)
+        for rank in reversed(attempts):
+            if texts:
+                rank.last_stacks = texts.pop()
+            else:
+                rank.has_stack_file = texts is None and self._path.name == schema.RECORD_FILE.format(rank=rank.number)
 
     def _check_steps(self, steps: np.ndarray) -> None:
         for name, values in zip(COLUMNS, steps.T):

@@ -1,0 +1,97 @@
+"""Takes tokens, keys and passwords out of text, since people paste the output into issues.
+
+A secret is known by the name before it, by its own form, or because a run's files or the environment have named it.
+Only the value is replaced, and never a quote or a backslash, so JSON and quoted commands stay valid.
+"""
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+HIDDEN = '***'
+
+_LAST_WORDS = (r'token|secret|passw(?:or)?d|passphrase|credentials?|webhook(?:_url)?|authorization|'
+               r'(?:api|access|secret|private|auth|app|account|license|wandb)[_-]?key(?:_id)?')
+_SECRET_NAME = re.compile(rf'(?i)(?:{_LAST_WORDS})\Z')
+_OF_A_TOKENIZER = re.compile(
+    r'(?i)(?:\A|[_.-])(?:[be]os|eo[dt]|[be]o[ia]|pad|padding|unk|sep|cls|mask|image|img|video|audio|vision|start|end|'
+    r'stop|special|added|next|last|first|new|per|max|min|num|think|of|to)_?token\Z')
+_LONGEST_NAME = 60
+_NAME_BEFORE = re.compile(r'[\w.-]*\Z', re.ASCII)
+# As a flag, a variable, a keyword, YAML, JSON (also inside JSON) or an item of a printed list.
+_NAMED = re.compile(
+    rf'''(?i)(?P<word>{_LAST_WORDS})(?P<gap>\\{{0,3}}['"]?(?: ?[=:] {{0,3}}|, ?(?=\\{{0,3}}['"])| {{1,3}}))'''
+    r'''(?P<quote>\\{0,3}['"])?(?:(?:Bearer|Basic|token) )?'''
+    r'''(?P<value>(?![\s*<$({\[\]},:-])(?(quote)[^'"\\\n]{1,4000}|[^\s'"`\\,;)\]}]{1,4000}))''')
+_NO_SECRET = re.compile(r'(?i)(?:none|null|true|false|nan|infinity|\d{1,7}(?:\.\d+)?(?:e[+-]?\d+)?|\d+\.\d+)\.?')
+_LIKE_A_SECRET = re.compile(r'(?=\S*\d)(?=\S*[A-Za-z])[!-~]{8,}')  # Words that may be prose need such a value.
+_FORMS = re.compile('|'.join([
+    r'(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{16,}|sk-(?=[\w-]{0,40}\d)[\w-]{16,}|gh[pousr]_\w{16,}|github_pat_\w{16,}|'
+    r'glpat-[\w-]{16,}|wandb_v1_\w{16,}|xox[abpr]-[\w-]{10,}|ms-[0-9a-f]{8}-[0-9a-f-]{9,}|(?:AKIA|ASIA)[A-Z0-9]{16}|'
+    r'LTAI[A-Za-z0-9]{12,}|eyJ[\w-]{10,2000}\.eyJ[\w.-]+)',
+    r'(?<=Bearer )[\w.~+/=-]{12,}',
+    r'''(?<=://)[^\s/'"\\@:]{0,200}:[^\s/'"\\]{1,400}(?=@)''',  # the user and the password of a URL
+    r'(?:(?<=ignature=)|(?<=[?&]sig=)|(?<=[?&]key=)|(?<=AccessKeyId=)|(?<=/bot/v2/hook/))[\w%+/=.-]{8,}',
+    r'(?:(?<=hooks\.slack\.com/services/)|(?<=/api/webhooks/))[\w/-]{8,}',
+    r'(?<=PRIVATE KEY-----)\s?[A-Za-z0-9+/=\s]{20,}',
+]), re.ASCII)  # yapf: disable
+_SHORTEST_KNOWN, _MOST_KNOWN = 8, 200  # A shorter value would be found inside other words.
+_ENOUGH_OF_KNOWN = 12  # A quotation may have been cut inside a key.
+_known: set[str] = set()
+
+
+def is_secret_name(name: str) -> bool:
+    name = name[-_LONGEST_NAME:]
+    return bool(_SECRET_NAME.search(name)) and not _OF_A_TOKENIZER.search(name)
+
+
+def learn_secrets(text: str) -> None:
+    """The secrets that this text names are hidden from now on, also where they stand without their name."""
+    _learn(match['value'] for match in _NAMED.finditer(text) if _is_secret(match))
+
+
+def redacted(text: str) -> str:
+    _learn_environment()
+    for secret in sorted(_known, key=len, reverse=True):
+        if secret.isalnum() and secret[:_ENOUGH_OF_KNOWN] in text:
+            text = re.sub(secret[:_ENOUGH_OF_KNOWN] + '[A-Za-z0-9]*', HIDDEN, text)
+        text = text.replace(secret, HIDDEN)
+    return _FORMS.sub(HIDDEN, _without_named(text))
+
+
+def _without_named(text: str) -> str:
+    """What follows an innocent name may hold a guilty one, so the search goes on right after that name."""
+    kept, kept_to, at = [], 0, 0
+    while match := _NAMED.search(text, at):
+        at = match.end('word')
+        if _is_secret(match):
+            kept += [text[kept_to:match.start('value')], HIDDEN]
+            kept_to = at = match.end()
+    return ''.join([*kept, text[kept_to:]])
+
+
+def _is_secret(match: re.Match[str]) -> bool:
+    before = match.string[max(0, match.start() - _LONGEST_NAME):match.start()]
+    name, gap, value = _NAME_BEFORE.findall(before)[0] + match['word'], match['gap'], match['value']
+    if not is_secret_name(name) or _NO_SECRET.fullmatch(value) or value.isdecimal() and not match['quote']:
+        return False
+    if name.startswith('--'):  # A message may speak of the flag: "pass --hub_token to log in".
+        return gap.strip() != '' or bool(match['quote']) or not re.fullmatch('[a-z]{1,8}[.:]?', value)
+    is_assigned = '=' in gap or ':' in gap
+    if is_assigned and (not name.isalpha() or name.lower() != 'token' and gap != ': '):
+        return True
+    return (is_assigned or name.lower() != 'token') and ',' not in gap and bool(_LIKE_A_SECRET.fullmatch(value))
+
+
+def _learn(values: Iterable[str]) -> None:
+    for value in values:
+        is_word = value.replace('_', '').replace('.', '').isalpha() and value.islower()  # as in `token=args.hub_token`
+        if len(value) >= _SHORTEST_KNOWN and len(_known) < _MOST_KNOWN and not is_word and value[0] not in '/~.':
+            _known.add(value)
+
+
+@lru_cache(maxsize=1)
+def _learn_environment() -> None:
+    _learn(value for name, value in os.environ.items() if is_secret_name(name) and _LIKE_A_SECRET.fullmatch(value))

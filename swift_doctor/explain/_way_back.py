@@ -1,0 +1,228 @@
+"""After a failure: from which checkpoint to go on, with which remedy, and by which command."""
+from __future__ import annotations
+
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..runs._facts import NONFINITE_LOSS_WEIGHT, Checkpoint, Launch, RunFacts
+from . import _situation as asks
+from ._attempts import Outcome, changed_flags
+from ._clues import Sentence
+from ._effects import Effect, Flags, changed, effect_of
+from ._findings import Finding, WayBack, quote, shown
+from ._settings import as_flag
+from ._situation import Situation
+from ._table import changes_of, in_full
+
+_RESUME, _WEIGHTS_ONLY, _NO_SKIP = 'resume_from_checkpoint', 'resume_only_model', 'ignore_data_skip'
+_NUMBER = re.compile(r'-[0-9]+(\.[0-9]+)?')  # The parser takes any other word that starts with a dash for a flag.
+
+
+class _Remedy(NamedTuple):
+    """One that a command can hold."""
+    number: int  # in the list of remedies
+    sentence: Sentence
+    changes: Mapping[str, str]
+    effect: Effect
+
+
+def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], situation: Situation) -> WayBack | None:
+    """`remedies` are those that the report lists."""
+    last, checkpoint = outcomes[-1], usable_checkpoint(outcomes)
+    launch, has_failed = last.run.launch, last.blamed is not None
+    if launch is None or last.run.checkpoints is None or not (has_failed or last.state == 'unfinished' and checkpoint):
+        return None
+    remedy = _best_remedy(remedies, situation, launch, checkpoint, last.run.start)
+    if checkpoint is None and remedy is None and not last.step:
+        return None  # Nothing is lost, and the user's own command is as good.
+    effect = Effect.NONE if remedy is None else remedy.effect
+    start = checkpoint if effect < Effect.FORMAT else None
+    flags = _starting_from(start, changed(launch, remedy.changes if remedy else {}), outcomes)
+    lost = max(0, (last.step or last.run.start or 0) - (start.step if start else 0))
+    is_exact = _shows_last_step(last.run)
+    keeps_order = effect_of(remedy.changes if remedy else (), launch._replace(keeps_batch_size=False)) != Effect.ORDER
+    keeps_order = keeps_order and not (start and last.run.start and _NO_SKIP in launch.flags)
+    remarks = [
+        *_about_the_end(last),
+        *_about_the_checkpoint(outcomes, checkpoint, start),
+        *_about_the_remedy(remedy, has_failed, checkpoint),
+        *([shown('way_back.rows_repeat', step=start.step)] if start and not keeps_order else []),
+        *_about_the_command(launch),
+    ]
+    return WayBack(
+        summary=_summary(start, lost, is_exact),
+        words=('swift', launch.command, *_words(flags)),
+        variables={
+            **launch.variables,
+            **(remedy.sentence.variables if remedy else {})
+        },
+        folder=launch.folder,
+        checkpoint=start,
+        steps_lost=lost,
+        steps_lost_is_exact=is_exact,
+        keeps_order=keeps_order,
+        remedy=in_full(remedy.sentence, situation) if remedy else None,
+        unknown_variables=launch.unknown_variables,
+        secrets=(*launch.secrets, *launch.inexact),
+        remarks=tuple(remarks))
+
+
+def usable_checkpoint(outcomes: Sequence[Outcome]) -> Checkpoint | None:
+    """The last that is whole and older than any NaN. One with its optimizer goes before any that has only weights.
+
+    An earlier attempt's counts too if that had the same arguments and did not finish: the last one only did it again.
+    """
+    last = outcomes[-1].run
+    ends = [
+        end for end, each in enumerate(outcomes, 1) if each.run is last or each.state != 'finished' and each.run.launch
+        and last.launch and not changed_flags(each.run, last) and each.run.launch.world_size == last.launch.world_size
+    ]
+    sound = [each for end in ends for each in _sound_checkpoints(outcomes[:end])]
+    return max(reversed(sound), key=lambda each: (each.is_seen, each.has_optimizer, each.step), default=None)
+
+
+def _sound_checkpoints(outcomes: Sequence[Outcome]) -> Iterator[Checkpoint]:
+    limit = _last_sound_step(outcomes)
+    for each in outcomes[-1].run.checkpoints or ():
+        if each.is_whole and not each.has_nonfinite_loss and each.step <= limit:
+            yield each
+
+
+def _last_sound_step(outcomes: Sequence[Outcome]) -> float:
+    """Of the last attempt. It has inherited any NaN from before the checkpoint that it resumed, and so on back."""
+    run = outcomes[-1].run
+    limit = _before_first_nan(run)
+    for earlier in (each.run for each in reversed(outcomes[:-1])):
+        if run.start and (earlier.start or 0) < run.start and _may_have_written(earlier, run):
+            inherited = _before_first_nan(earlier)
+            limit, run = min(limit, inherited if inherited < run.start else math.inf), earlier
+    return limit
+
+
+def _may_have_written(earlier: RunFacts, run: RunFacts) -> bool:
+    resumed, written = ({each.path
+                         for each in attempt.checkpoints or () if each.step == run.start} for attempt in (run, earlier))
+    return bool(resumed & written) or not resumed or earlier.checkpoints is None or earlier.launch is None
+
+
+def _before_first_nan(run: RunFacts) -> float:
+    """The last step that is known to be from before it. A logged line stands for all steps since the line before."""
+    places = [rank.attempt.nonfinite.first for rank in run.ranks if rank.attempt.nonfinite]
+    places += [log.nonfinite.place for log in run.logs if log.nonfinite]
+    first = min((place.step for place in places if place.step), default=math.inf)
+    limits = [first - 1]
+    overflows = asks.may_use_float16(Situation(arguments=run.arguments))  # Then a bad norm now and then is normal.
+    for log in run.logs:
+        health, lines = log.health, log.steps.metrics.steps
+        seen = [health.nonfinite_losses.first_step, health.nonfinite_evaluations.first_step]
+        seen += [] if overflows else [health.nonfinite_norms.first_step]
+        if log.bad_metrics is not None and (log.bad_metrics.weight >= NONFINITE_LOSS_WEIGHT or not overflows):
+            seen.append(log.bad_metrics.first_step)
+        for step in (step for step in seen if step and step < first):
+            before = bisect_left(lines, step)
+            limits.append(lines[before - 1] if before else run.start or 0)
+    return min(limits)
+
+
+def _best_remedy(remedies: Sequence[Sentence], situation: Situation, launch: Launch, checkpoint: Checkpoint | None,
+                 start: int | None) -> _Remedy | None:
+    """The first of those that cost least. Without a checkpoint, none costs anything."""
+    possible = []
+    for number, sentence in enumerate(remedies, 1):
+        settings = [as_flag(*change) for change in changes_of(sentence, situation).items() if not sentence.is_resume]
+        changes = {name: value for name, value in settings if name and value is not None}
+        is_whole = len(changes) == len(settings) and bool(changes or sentence.variables or sentence.is_resume)
+        # An older checkpoint than the one that could not be restored gets its own chance.
+        is_moot = _WEIGHTS_ONLY in changes and (checkpoint is None or checkpoint.step != start)
+        effect = effect_of(changes, launch)
+        if is_whole and not is_moot and effect < Effect.UNASKED and (checkpoint or not sentence.is_resume):
+            possible.append(_Remedy(number, sentence, changes, effect))
+    return min(possible, key=lambda each: each.effect if checkpoint else 0, default=None)
+
+
+def _starting_from(checkpoint: Checkpoint | None, flags: Flags, outcomes: Sequence[Outcome]) -> Flags:
+    """Without the traces of an earlier resume. A start from weights alone, at step 0, is no resume."""
+    run, flags = outcomes[-1].run, dict(flags)
+    own = run.launch.flags if run.launch else {}
+    if checkpoint is not None or run.start != 0:
+        resumed = flags.pop(_RESUME, None)
+        for name in (name for name in (_WEIGHTS_ONLY, _NO_SKIP) if name in own):
+            del flags[name]
+        if flags.get('adapters') == resumed:  # ms-swift has put it there, or in the place of the model.
+            flags.pop('adapters', None)
+        if flags['model'] == resumed:
+            flags['model'] = next(each.run.launch.flags['model'] for each in outcomes if each.run.launch)
+    if checkpoint is not None:
+        weights_only = {} if checkpoint.has_optimizer else {_WEIGHTS_ONLY: ('true', )}
+        return {**flags, **weights_only, _RESUME: (checkpoint.path, )}
+    if run.checkpoints and flags.get('add_version') == ('false', ) and 'output_dir' in flags:
+        flags['output_dir'] = (flags['output_dir'][0] + '-restart', )  # Or it would overwrite them.
+    return flags
+
+
+def _words(flags: Flags) -> Iterator[str]:
+    for name, words in flags.items():
+        if len(words) == 1 and words[0].startswith('-') and not _NUMBER.fullmatch(words[0]):
+            yield f'--{name}={words[0]}'
+        else:
+            yield from (f'--{name}', *words)
+
+
+def _shows_last_step(run: RunFacts) -> bool:
+    return bool(run.ranks) or any(log.steps.bars.step is not None or log.returned_at is not None for log in run.logs)
+
+
+def _summary(start: Checkpoint | None, lost: int, is_exact: bool) -> Finding:
+    loss = shown('way_back.lost', count=lost) if is_exact else shown('way_back.lost_at_least', count=lost)
+    if start is None:
+        return shown('way_back.afresh', loss=loss)
+    return shown('way_back.resume', step=start.step, loss=loss)
+
+
+def _about_the_end(last: Outcome) -> Iterator[Finding]:
+    if last.state in ('running', 'unfinished'):
+        yield shown('way_back.may_be_running')
+
+
+def _about_the_checkpoint(outcomes: Sequence[Outcome], best: Checkpoint | None,
+                          start: Checkpoint | None) -> Iterator[Finding]:
+    known = outcomes[-1].run.checkpoints or ()
+    later, sound = [each for each in known if best is None or each.step > best.step], set(_sound_checkpoints(outcomes))
+    if best is None:
+        yield shown('way_back.none_usable') if known else shown('way_back.none_saved')
+    if cut := tuple(each.step for each in later if not each.is_whole):
+        yield shown('way_back.not_whole', steps=cut)
+    if spoilt := [each.step for each in later if each.is_whole and each not in sound]:
+        yield shown('way_back.after_nan', step=spoilt[0])
+    if bare := [each.step for each in later if each in sound]:
+        yield shown('way_back.later_weights', step=bare[-1])
+    if start is not None and not start.has_optimizer:
+        yield shown('way_back.weights_only')
+    if start is not None and not start.is_seen:
+        yield shown('way_back.not_seen')
+
+
+def _about_the_remedy(remedy: _Remedy | None, has_failed: bool, checkpoint: Checkpoint | None) -> Iterator[Finding]:
+    if remedy is None or remedy.sentence.is_resume:
+        yield from [shown('way_back.unchanged')] * has_failed
+    elif checkpoint is None:
+        yield shown('way_back.remedy', number=remedy.number)
+    elif remedy.effect is Effect.NONE:
+        yield shown('way_back.remedy_keeps_both', number=remedy.number)
+    elif remedy.effect is Effect.ORDER:
+        yield shown('way_back.remedy_moves_rows', number=remedy.number)
+    else:
+        yield shown('way_back.remedy_needs_start', number=remedy.number, step=checkpoint.step)
+
+
+def _about_the_command(launch: Launch) -> Iterator[Finding]:
+    if 'NNODES' in launch.variables:
+        yield shown('way_back.each_node')
+    yield shown('way_back.variables', names=tuple(quote(f'`{name}`') for name in launch.unknown_variables))
+    if launch.secrets:
+        yield shown('way_back.secrets', flags=tuple(quote(f'`--{name}`') for name in launch.secrets))
+    if launch.inexact:
+        yield shown('way_back.inexact', flags=tuple(quote(f'`--{name}`') for name in launch.inexact))

@@ -1,0 +1,113 @@
+"""Finds an attempt's checkpoints, and sees which are whole. It loads none of them."""
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import DoctorError
+from ._arguments import read_saved
+from ._attempts import AttemptFiles
+from ._facts import Checkpoint
+from ._limits import MOST_JSON_BYTES, parse_json
+from ._parts import arguments_differ
+
+_NAME = re.compile(r'checkpoint-(\d{1,9})\Z', re.ASCII)
+_TAIL_BYTES = 1 << 16
+_NONFINITE_LOSS = re.compile(rb'"loss": -?(?:NaN|Infinity)')
+_WEIGHTS = ('*.safetensors', '*model*.bin', '*/*.safetensors', 'global_step*/*model_states.pt', 'pytorch_model_fsdp*/*')
+_OPTIMIZER = ('optimizer.pt', 'optimizer.bin', 'optimizer_0/*')
+_SHARDS, _RANDOM_STATES = 'global_step*/*optim_states.pt', 'rng_state*.pth'  # Each rank writes its own.
+_DEFAULT_LOGGING_STEPS = 5
+
+
+def checkpoints_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | None,
+                   reached: int | None) -> tuple[Checkpoint, ...] | None:
+    """Oldest first. None if neither its folder nor a log of all its saves is at hand."""
+    start, resumed = files.start or 0, values.get('resume_from_checkpoint')
+    if folder is None:
+        named = [*([resumed] if start else []), *(path for log in files.logs for path in log._printed.checkpoints)]
+        found = (
+            Checkpoint(path, int(match[1]), has_optimizer=not values.get('save_only_model'), is_seen=False)
+            for path in named if isinstance(path, str) and (match := _NAME.search(path)))
+        return tuple(found) if values else None
+    own = [(step, path) for step, path in _listed(folder) if step > start and _is_own(path, step, files, values, reached)]
+    inherited = [(step, path) for step, path in _listed(_home_of(resumed, folder)) if step <= start] if start else []
+    return tuple(_inspected(path, step, values) for step, path in [*inherited, *own])
+
+
+def _listed(folder: Path) -> list[tuple[int, Path]]:
+    paths = folder.glob('checkpoint-*') if os.path.isdir(folder) else []
+    return sorted((int(match[1]), path) for path in paths if (match := _NAME.fullmatch(path.name)) and path.is_dir())
+
+
+def _home_of(resumed: object, folder: Path) -> Path:
+    """It may have moved together with this folder."""
+    home = Path(str(resumed)).parent if resumed else folder
+    return home if os.path.isdir(home) else Path(os.path.abspath(folder)).parent / home.name
+
+
+def _is_own(path: Path, step: int, files: AttemptFiles, values: Mapping[str, Any], reached: int | None) -> bool:
+    """With `--add_version false`, it may be of an attempt that went further, or another way. It has its arguments."""
+    if values.get('add_version') is not False:
+        return True
+    every = values.get('logging_steps')
+    unlogged = every if isinstance(every, (int, float)) and every >= 1 else _DEFAULT_LOGGING_STEPS
+    if files.shares_folder and step > (reached or files.start or 0) + unlogged:
+        return False
+    return not arguments_differ(read_saved([path]).values, values)
+
+
+def _inspected(path: Path, step: int, values: Mapping[str, Any]) -> Checkpoint:
+    """The trainer writes its state last, but on one rank only. And a copy or a full disk may have cut any file."""
+    name = os.path.abspath(path)
+    if not values.get('model'):  # Which other files it needs is not known.
+        return Checkpoint(name, step, is_whole=(path / 'trainer_state.json').is_file())
+    try:
+        state = _tail(path / 'trainer_state.json')
+        weights, optimizer, shards, random_states = (
+            [file for pattern in patterns for file in path.glob(pattern)]
+            for patterns in (_WEIGHTS, _OPTIMIZER, [_SHARDS], [_RANDOM_STATES]))
+        ranks = read_saved([path]).values.get('local_world_size') or values.get('local_world_size') or 1
+        lacks_a_rank = 0 < len(shards) < ranks or bool(optimizer or shards) and len(random_states) < ranks
+        files = [*weights, *optimizer, *shards, *random_states, *path.glob('scheduler.pt'), *_indexed(path)]
+        is_whole = state.rstrip().endswith(b'\n}') or state.startswith(b'{"') and state.rstrip().endswith(b'}')
+        is_whole = is_whole and bool(weights) and not lacks_a_rank and all(map(_is_complete, files))
+    except (OSError, DoctorError, ValueError, TypeError, KeyError, AttributeError):
+        return Checkpoint(name, step, is_whole=False)
+    has_optimizer = bool(optimizer or shards or values.get('deepspeed') and any(path.glob('global_step*')))
+    return Checkpoint(name, step, is_whole, has_optimizer, bool(_NONFINITE_LOSS.search(state)))
+
+
+def _indexed(path: Path) -> Iterator[Path]:
+    """The shards that an index of the weights asks for."""
+    for index in path.glob('*.index.json'):
+        with index.open(encoding='utf-8') as file:
+            names = parse_json(file.read(MOST_JSON_BYTES), index)['weight_map'].values()
+        yield from (path / name for name in set(names))
+
+
+def _is_complete(path: Path) -> bool:
+    if path.is_dir():
+        return True
+    if not path.is_file():
+        return False
+    with path.open('rb') as file:
+        head = file.read(8)
+        if path.suffix == '.safetensors':  # Its header says where its last tensor ends.
+            length = int.from_bytes(head, 'little')
+            tensors = parse_json(file.read(min(length, MOST_JSON_BYTES)).decode(), path).values()
+            end = max((each['data_offsets'][1] for each in tensors if 'data_offsets' in each), default=0)
+            return path.stat().st_size >= len(head) + length + end
+    # `torch.save` writes a zip file, which ends with its directory.
+    return b'PK\x05\x06' in _tail(path) if head.startswith(b'PK') else bool(head)
+
+
+def _tail(path: Path) -> bytes:
+    if not path.is_file():
+        return b''
+    with path.open('rb') as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        return file.read()

@@ -1,0 +1,130 @@
+"""How an attempt of ms-swift 4 was started, as far as its files show, and without its secrets."""
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
+from ..text import _is_secret_name, _without_secrets
+from ._arguments import read_saved
+from ._attempts import AttemptFiles
+from ._facts import Launch
+from ._limits import MOST_RANKS
+from ._parts import arguments_differ
+from ._saved_command import command_name, given_values, typed, words_of, working_folder
+from .discovery import _VERSION
+
+_WITH_LINE_BREAKS = ('system', 'response_prefix')  # ms-swift reads `\n` in them as one.
+_FIRST = ('model', 'model_type', 'template', 'tuner_type', 'dataset', 'val_dataset')  # as people write them
+_OF_ANY_RUN = ('CUDA_VISIBLE_DEVICES', 'PYTORCH_CUDA_ALLOC_CONF', 'MODELSCOPE_CACHE', 'HF_HOME')
+_OF_RANKS, _OF_NODES = ('MASTER_PORT', 'NCCL_*'), ('NODE_RANK', 'MASTER_ADDR')
+_OF_MEDIA = ('MAX_PIXELS', 'IMAGE_MAX_TOKEN_NUM', 'VIDEO_MAX_PIXELS', 'FPS_MAX_FRAMES', 'ROOT_IMAGE_DIR')
+_OTHER_GUARDS = ('recover', 'no_cudnn', 'off')
+_SINCE_TRANSFORMERS_5_2 = 'train_sampling_strategy'  # From that release on, a resume may have another batch size.
+
+
+def values_and_folder(files: AttemptFiles) -> tuple[Mapping[str, Any], Path | None]:
+    """All its arguments, and the folder that it wrote. A console log names that, and it may be on this machine."""
+    if files.saved.values and files.saved.path:
+        return files.saved.values, files.saved.path.parent
+    printed, ranks = next(((log._printed.arguments, log._printed.matches.get('ranks'))
+                           for log in files.logs if log._printed.arguments), ({}, None))
+    values = typed(printed, texts=_WITH_LINE_BREAKS)
+    if ranks:
+        rank, world_size, local_world_size = ranks
+        values.update(rank=int(rank), global_world_size=int(world_size), local_world_size=int(local_world_size or 0))
+    folder, output = next(iter(files.sources.folders), None), printed.get('output_dir', '')
+    if folder is None and os.path.isabs(output) and os.path.isdir(output):
+        folder = Path(output)
+        saved = read_saved([folder]).values
+        values = saved if saved and not arguments_differ(saved, printed) else values
+    return values, folder
+
+
+def launch_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | None,
+              is_multimodal: bool | None) -> Launch | None:
+    """None for other tools and releases, and for arguments that no command can give."""
+    is_swift_4 = 'tuner_type' in values and 'micro_batch_size' not in values
+    world_size, here = (values.get(name) or 1 for name in ('global_world_size', 'local_world_size'))
+    if not (is_swift_4 and values.get('model') and (values.get('dataset') or values.get('cached_dataset'))):
+        return None
+    if not (type(world_size) is type(here) is int and 1 <= here <= world_size <= MOST_RANKS):
+        return None
+    command = command_name(values)
+    given = {**dict.fromkeys(_FIRST), **given_values(values, command), 'output_dir': _output(values, folder)}
+    secrets = [name for name, value in given.items() if _is_secret_name(name) and isinstance(value, str)]
+    flags, inexact = {}, []
+    for name, value in given.items():
+        if value is not None and name not in secrets:
+            harmless = _without_secrets(value)
+            flags[name] = _escaped(name, words_of(harmless))
+            inexact += [name] * (harmless != value or _is_read_otherwise(name, value))
+    if any(_cannot_be_given(words) for words in flags.values()):
+        return None
+    variables = dict(_variables(files))
+    if world_size > 1 or values.get('rank') == 0:
+        variables = {'NPROC_PER_NODE': str(here), **variables}
+    if world_size > here:
+        variables = {'NNODES': str(world_size // here), **variables}
+    return Launch(
+        command=command,
+        flags=flags,
+        variables=_without_secrets(variables),
+        folder=_start_folder(files, values, folder),
+        world_size=world_size,
+        unknown_variables=tuple(_unknown_variables(files, world_size, here, is_multimodal)),
+        secrets=tuple(secrets),
+        inexact=tuple(inexact),
+        keeps_batch_size=_SINCE_TRANSFORMERS_5_2 not in values or bool(values.get('auto_find_batch_size')))
+
+
+def _output(values: Mapping[str, Any], folder: Path | None) -> object:
+    """Where the folder is now, and without the version that ms-swift has added."""
+    output = os.path.abspath(folder) if folder else values.get('output_dir')
+    if isinstance(output, str) and values.get('add_version') is not False:
+        return os.path.dirname(output) if _VERSION.fullmatch(os.path.basename(output)) else output
+    return output
+
+
+def _escaped(name: str, words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(word.replace('\n', '\\n') for word in words) if name in _WITH_LINE_BREAKS else words
+
+
+def _is_read_otherwise(name: str, value: object) -> bool:
+    """Such a text came from a file."""
+    return name in _WITH_LINE_BREAKS and ('\\n' in str(value) or name == 'system' and str(value).endswith('.txt'))
+
+
+def _cannot_be_given(words: tuple[str, ...]) -> bool:
+    """A lone value can stand behind `=`. In a list, one that starts with two dashes would pass for a flag."""
+    return any('\0' in word or len(words) > 1 and word.startswith('--') for word in words)
+
+
+def _variables(files: AttemptFiles) -> Iterator[tuple[str, str]]:
+    for log in files.logs:
+        yield from ((name, value) for name, value in log._printed.variables.items() if value is not None)
+    for rank in files.ranks[:1]:
+        recorded = rank.last.get(Kind.VARIABLES, {}).get('variables') or {}
+        yield from ((name, str(value)) for name, value in recorded.items() if MEDIA_VARIABLE.fullmatch(name))
+        if rank.start.get('guard') in _OTHER_GUARDS:
+            yield 'SWIFT_SDPA_GUARD', rank.start['guard']
+
+
+def _unknown_variables(files: AttemptFiles, world_size: int, here: int, is_multimodal: bool | None) -> Iterator[str]:
+    yield from _OF_NODES * (world_size > here)
+    knows_media = any(Kind.VARIABLES in rank.last for rank in files.ranks) or any(log._printed.variables
+                                                                                  for log in files.logs)
+    yield from _OF_MEDIA * (bool(is_multimodal) and not knows_media)
+    yield from ['SWIFT_SKIP_ROWS'] * any(Kind.SKIP in rank.last for rank in files.ranks)
+    yield from _OF_ANY_RUN
+    yield from _OF_RANKS * (world_size > 1)
+
+
+def _start_folder(files: AttemptFiles, values: Mapping[str, Any], folder: Path | None) -> str | None:
+    """The paths of images in the rows may be relative too, so a recorded folder counts wherever it is another."""
+    recorded = files.ranks[0].start.get('cwd') if files.ranks else None
+    if recorded and os.path.isdir(recorded) and recorded != os.getcwd():
+        return recorded
+    return working_folder(values, [folder] if folder else [])
