@@ -27,12 +27,15 @@ _NAMED = re.compile(
     r'''(?P<value>(?![\s*<$({\[\]},:-])(?(quote)[^'"\\\n]{1,4000}|[^\s'"`\\,;)\]}]{1,4000}))''')
 _NO_SECRET = re.compile(r'(?i)(?:none|null|true|false|nan|infinity|\d{1,7}(?:\.\d+)?(?:e[+-]?\d+)?|\d+\.\d+)\.?')
 _LIKE_A_SECRET = re.compile(r'(?=\S*\d)(?=\S*[A-Za-z])[!-~]{8,}')  # Words that may be prose need such a value.
+_IDENTIFIER = re.compile('[a-z_.]+')  # as in the code that a traceback quotes: `token=args.hub_token`
+_LONG_VALUE = 20  # After a name and a space alone, a shorter one is likely the next word.
 _FORMS = re.compile('|'.join([
     r'(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{16,}|sk-(?=[\w-]{0,40}\d)[\w-]{16,}|gh[pousr]_\w{16,}|github_pat_\w{16,}|'
     r'glpat-[\w-]{16,}|wandb_v1_\w{16,}|xox[abpr]-[\w-]{10,}|ms-[0-9a-f]{8}-[0-9a-f-]{9,}|(?:AKIA|ASIA)[A-Z0-9]{16}|'
     r'LTAI[A-Za-z0-9]{12,}|eyJ[\w-]{10,2000}\.eyJ[\w.-]+)',
     r'(?<=Bearer )[\w.~+/=-]{12,}',
-    r'''(?<=://)[^\s/'"\\@:]{0,200}:[^\s/'"\\]{1,400}(?=@)''',  # the user and the password of a URL
+    # The user and the password of a URL. As a path, it has lost a slash.
+    r'''(?:(?<=://)|(?<=:/))[^\s/'"\\@:]{0,200}:[^\s/'"\\]{1,400}(?=@)''',
     r'(?:(?<=ignature=)|(?<=[?&]sig=)|(?<=[?&]key=)|(?<=AccessKeyId=)|(?<=/bot/v2/hook/))[\w%+/=.-]{8,}',
     r'(?:(?<=hooks\.slack\.com/services/)|(?<=/api/webhooks/))[\w/-]{8,}',
     r'(?<=PRIVATE KEY-----)\s?[A-Za-z0-9+/=\s]{20,}',
@@ -49,7 +52,8 @@ def is_secret_name(name: str) -> bool:
 
 def learn_secrets(text: str) -> None:
     """The secrets that this text names are hidden from now on, also where they stand without their name."""
-    _learn(match['value'] for match in _NAMED.finditer(text) if _is_secret(match))
+    found = (match for match in _NAMED.finditer(text) if _is_secret(match))
+    _learn(match['value'] for match in found if match['quote'] or not _IDENTIFIER.fullmatch(match['value']))
 
 
 def redacted(text: str) -> str:
@@ -82,13 +86,12 @@ def _is_secret(match: re.Match[str]) -> bool:
     is_assigned = '=' in gap or ':' in gap
     if is_assigned and (not name.isalpha() or name.lower() != 'token' and gap != ': '):
         return True
-    return (is_assigned or name.lower() != 'token') and ',' not in gap and bool(_LIKE_A_SECRET.fullmatch(value))
+    return bool(_LIKE_A_SECRET.fullmatch(value)) and (is_assigned or ',' not in gap and len(value) >= _LONG_VALUE)
 
 
 def _learn(values: Iterable[str]) -> None:
     for value in values:
-        is_word = value.replace('_', '').replace('.', '').isalpha() and value.islower()  # as in `token=args.hub_token`
-        if len(value) >= _SHORTEST_KNOWN and len(_known) < _MOST_KNOWN and not is_word and value[0] not in '/~.':
+        if len(value) >= _SHORTEST_KNOWN and len(_known) < _MOST_KNOWN and value[0] not in '/~.':
             _known.add(value)
 
 

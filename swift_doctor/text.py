@@ -33,16 +33,15 @@ def one_line(text: str, width: int) -> str:
     return text if len(text) <= width else text[:width - 3] + '...'
 
 
-def _without_secrets(value: Any) -> Any:
+def _without_secrets(value: Any, is_secret: bool = False) -> Any:
     """Of anything that JSON can hold."""
     if isinstance(value, dict):
-        return {
-            name: _HIDDEN if each and isinstance(each, str) and _is_secret_name(str(name)) else _without_secrets(each)
-            for name, each in value.items()
-        }
+        return {name: _without_secrets(each, _is_secret_name(str(name))) for name, each in value.items()}
     if isinstance(value, (list, tuple)):
-        return list(map(_without_secrets, value))
-    return _redacted(value) if isinstance(value, str) else value
+        return [_without_secrets(each, is_secret) for each in value]
+    if not isinstance(value, str):
+        return value
+    return _HIDDEN if is_secret and value else _redacted(value)
 
 
 def _can_be_shown(text: str) -> bool:

@@ -6,7 +6,8 @@ import shutil
 import time
 
 from benchmarks.synthetic import console_lines
-from swift_doctor.explain._pipeline import diagnose_files, read_run
+from swift_doctor.cli import build_parser
+from swift_doctor.explain._pipeline import read_run
 from swift_doctor.runs._limits import MOST_ATTEMPTS
 from swift_doctor.runs.discovery import discover
 from swift_patch.diagnostics._schema import Kind
@@ -22,6 +23,11 @@ SAVING = dict(max_steps=8, save_strategy='steps', save_steps=2)
 def brief(report):
     return [(each['start_step'], each['state'], each['failure'] and each['failure']['step'])
             for each in report['attempts']]
+
+
+def has_failed(*paths):
+    arguments = build_parser().parse_args(['explain', *map(str, paths)])
+    return arguments.run_command(arguments)
 
 
 @pytest.fixture(scope='module')
@@ -80,7 +86,7 @@ def test_different_runs_are_each_reported(retries, tmp_path):
         assert [brief(each) for each in [report, *report['other_runs']]] == [[(0, 'finished', None)], SERIES[:1]]
         assert report['other_runs'][0]['way_back']['checkpoint_step'] == 6
         assert 'the run finished' in text_of(*paths) and 'the run failed' in text_of(*paths)
-        assert diagnose_files(discover(list(map(str, paths)))).has_failed
+        assert has_failed(*paths) and not has_failed(other) and not has_failed(*folders)
     report = explained(write_log(tmp_path, logs[0].read_text() + other_log.read_text()))
     assert [each['state'] for each in [report, *report['other_runs']]] == ['finished', 'failed']
 
@@ -91,6 +97,9 @@ def test_an_attempt_that_never_trained(retries, tmp_path):
     died = console[:console.index('[INFO:swift] Start time')] + traceback(OOM, function='from_pretrained')
     report = explained(write_log(tmp_path, logs[0].read_text() + died))
     assert brief(report) == [SERIES[0], (4, 'failed', None)] and report['failure']['cause'] == 'oom_in_loading'
+    refused = write_log(tmp_path,
+                        'run sh: `python swift/cli/sft.py --x`\n' + traceback("ValueError: remaining_argv: ['--x']"))
+    assert (explained(folders[2], refused)['failure'], has_failed(folders[2], refused)) == (None, True)
     (empty := tmp_path / 'v9-20300101-000000').mkdir()
     assert str(empty) in explained(folders[0], empty)['notes'][0]
 
@@ -107,7 +116,7 @@ def test_patched_and_stock_attempts_in_one_folder(train, tmp_path):
     first = train(folder=folder, plants=[plants.fault(action='raise', at=6), plants.watch_rows()], **SAVING)
     second_step = trained_on(first, 2)
     resume = dict(folder=folder, resume_from_checkpoint=folder / 'checkpoint-2', **SAVING)
-    train(plants=[plants.fault(action='raise', where='loader', at=4)], **resume)
+    train(plants=[plants.fault(action='raise', where='loader', at=2)], **resume)
     assert brief(explained(folder)) == brief(explained(folder, first.log_path)) == [(0, 'failed', 6), (2, 'failed', 4)]
     found = json.loads(forked_doctor(tmp_path, 'rows', folder, '--step', 2, '--json').stdout)
     assert sorted(row['line'] for row in found) == second_step
@@ -174,7 +183,8 @@ def test_logs_without_arguments(tmp_path):
     assert [each['failure']['step'] for each in [report, *report['other_runs']]] == [6, 10]
     appended = write_log(tmp_path, ''.join(log.read_text() for log in logs).replace('Train: ', ''))
     assert brief(explained(appended)) == [(0, 'failed', 6), (0, 'failed', 10)]
-    epochs = ''.join(f'Epoch {epoch}:  1%|x| {step}/9 [00:0{step}<00:01, 1s/it]\n' for epoch in '12' for step in range(9))
+    epochs = ''.join(f'Epoch {epoch}:  1%|x| {step}/9 [00:0{step}<00:01, 1s/it]\n' for epoch in '12'
+                     for step in range(9))
     assert len(explained(write_log(tmp_path, epochs))['attempts']) == 1
 
 

@@ -293,5 +293,5 @@ def test_the_manual_has_every_cause_symptom_and_field(runs):
     assert causes == [(cause.code, cause.kind or '') for cause in CAUSES]
     report = explained(runs[1])
     symptoms = re.findall(r"Symptom\('(\w+)'", ast.unparse(TREES['explain._health']))
-    names = [*report, *report['speed'], *report['failure'], *symptoms]
+    names = [*report, *report['attempts'][0], *report['speed'], *report['failure'], *symptoms]
     assert symptoms and [name for name in names if not re.search(rf'[`.]{name}[`.]', manual)] == []

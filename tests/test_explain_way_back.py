@@ -9,13 +9,14 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
+from swift_doctor.demo.workload import make_row, write_jsonl
 from swift_doctor.runs._defaults import DEFAULTS
 from swift_doctor.runs._saved_command import _NEVER_GIVEN
 from . import plants
 from .explain_cases import CASES
 from .explain_commands import flags_of, run_forked, through_shell
 from .explain_files import text_of, traceback, write_log
-from .harness import BIN, doctor, explained, forked_call, free_port, read_jsonl
+from .harness import BIN, REPO, doctor, explained, forked_call, free_port, read_jsonl
 
 SYSTEM = 'You\'re a "helper" --for $HOME;\n你好 `id`!'
 SAVING = dict(save_strategy='steps', save_steps=2)
@@ -76,14 +77,14 @@ def test_the_command_of_a_stock_folder_runs_in_a_shell(train, stock_root, zero, 
 
 
 @pytest.fixture(scope='module')
-def out_of_memory(train):
-    """A run that would be whole, and the same on a card that its fifth step does not fit."""
+def out_of_memory(train, dataset, shared):
+    """A whole run, and the same with a row in its fourth step that fits on the card only by itself."""
     flags = dict(stock=True, max_steps=None, num_train_epochs=2, per_device_train_batch_size=5, **SAVING)
     flags.update(gradient_accumulation_steps=None, tuner_type='lora')
-    whole = train(plants=[plants.watch_rows(), plants.watch_collator()], **flags).ok()
-    positions = [5 * max(lengths) for lengths in whole.seen()['lengths']]
-    card = plants.small_card(positions=max(positions[:8]))
-    return whole, train(plants=[card], **flags), card
+    whole, rows = train(plants=[plants.watch_rows()], **flags).ok(), read_jsonl(dataset)
+    long = rows_by_step(whole)[4][7]
+    rows[long - 1], card = make_row(long, 400), plants.small_card(positions=1500)
+    return whole, train(plants=[card], dataset=write_jsonl(shared / 'one long.jsonl', rows), **flags), card
 
 
 def test_after_running_out_of_memory_each_step_gets_its_rows(out_of_memory, stock_root, tmp_path):
@@ -92,7 +93,7 @@ def test_after_running_out_of_memory_each_step_gets_its_rows(out_of_memory, stoc
     report = explained(tmp_path / 'moved', crashed.log_path)
     way, fatal = report['way_back'], report['failure']['step']
     assert report['failure']['kind'] == 'gpu_oom' and way['keeps_order'] and 'one row' in way['remedy']
-    assert way['checkpoint_step'] == (fatal - 1) // 2 * 2 > 0 and way['steps_lost'] == (fatal - 1) % 2
+    assert (fatal, way['checkpoint_step'], way['steps_lost']) == (4, 2, 1)
     resumed = run_forked(way['command'], stock_root, tmp_path / 'resumed', [card, plants.watch_rows()]).ok()
     assert rows_by_step(resumed) == {
         step: rows
@@ -108,6 +109,7 @@ def edited(out_of_memory, tmp_path):
     crashed = out_of_memory[1]
     folder = shutil.copytree(crashed.folder, tmp_path / 'run')
     saved = json.loads((folder / 'args.json').read_text())
+    (folder / 'logging.jsonl').unlink()
     steps = crashed.console[crashed.console.index('Train: '):crashed.console.index('Traceback')]
 
     def way_back(cause='oom', without=(), **changes):
@@ -161,6 +163,11 @@ def test_a_checkpoint_with_a_cut_file_is_passed_over(edited, name):
     assert way['checkpoint'] in explained(*edited.paths)['failure']['remedies'][0]
 
 
+def test_the_manual_has_each_field(edited):
+    manual = (REPO / 'docs' / 'explain.md').read_text(encoding='utf-8')
+    assert [name for name in edited() if f'{name}`' not in manual] == []
+
+
 def test_without_a_checkpoint_it_starts_afresh(edited):
     for checkpoint in edited.folder.glob('checkpoint-*'):
         shutil.rmtree(checkpoint)
@@ -173,23 +180,27 @@ def test_a_console_log_alone_gives_the_same_command(out_of_memory, tmp_path):
     crashed = out_of_memory[1]
     expected = explained(crashed.folder, crashed.log_path)['way_back']
     assert explained(crashed.log_path)['way_back'] == expected
-    way = explained(write_log(tmp_path, crashed.console.replace(str(crashed.folder), '/gone/run')))['way_back']
+    variable = '[INFO:swift] Using environment variable `MAX_PIXELS`, Setting max_pixels: 1234.\n'
+    way = explained(write_log(tmp_path,
+                              crashed.console.replace(str(crashed.folder), '/gone/run') + variable))['way_back']
+    assert through_shell(way['command'])[1] == {'MAX_PIXELS': '1234'}
     assert flags_of(way['command']) == flags_of(expected['command'].replace(str(crashed.folder), '/gone/run'))
     assert any('Only the log' in each for each in way['remarks'])
 
 
 def test_weights_from_before_a_nan(train, patched_root, tmp_path):
-    flags = dict(max_steps=7, save_only_model=True, logging_steps=5, env={'MAX_PIXELS': '1234'}, **SAVING)
+    flags = dict(max_steps=7, save_only_model=True, logging_steps=5, env={'SWIFT_SDPA_GUARD': 'off'}, **SAVING)
     spoilt = train(plants=[plants.fault(action='nan', at=4), plants.watch_rows()], **flags).ok()
     way = explained(spoilt.folder)['way_back']
     assert (way['checkpoint_step'], way['weights_only'], way['steps_lost']) == (2, True, 5)
     assert 'from step 4 on' in text_of(spoilt.folder) and 'holds weights only' in text_of(spoilt.folder)
-    assert through_shell(way['command'])[1] == {'MAX_PIXELS': '1234'}
+    assert through_shell(way['command'])[1] == {'SWIFT_SDPA_GUARD': 'off'}
     probes = [plants.watch_rows(), plants.fault(action='raise', at=5)]
     resumed = run_forked(way['command'], patched_root, tmp_path / 'resumed', probes)
     assert rows_by_step(resumed) == {step: rows for step, rows in rows_by_step(spoilt).items() if step > 2}
-    again = explained(spoilt.folder)
+    again = explained(spoilt.folder, spoilt.log_path, resumed.log_path)
     assert (len(again['attempts']), again['way_back']['checkpoint_step'], again['notes']) == (2, 6, [])
+    assert again['attempts'][1]['changes'] == {'resume_only_model': [None, 'true']}
 
 
 def test_a_logged_nan_may_be_as_old_as_the_line_before(edited):
@@ -218,8 +229,8 @@ def test_a_list_cannot_smuggle_a_flag_in(edited):
 
 
 def test_relative_paths_and_several_nodes(edited, tmp_path):
-    (tmp_path / 'rows.jsonl').touch()
-    way = edited(dataset=['rows.jsonl#5'], global_world_size=16, local_world_size=8, model_meta='is_multimodal=True')
+    (tmp_path / 'near.jsonl').touch()
+    way = edited(dataset=['near.jsonl#5'], global_world_size=16, local_world_size=8, model_meta='is_multimodal=True')
     assert through_shell(way['command'])[1:] == ({'NNODES': '2', 'NPROC_PER_NODE': '8'}, str(tmp_path))
     assert {'NODE_RANK', 'MASTER_ADDR', 'MAX_PIXELS'} <= set(way['unknown_variables'])
 
@@ -236,7 +247,8 @@ def _real_defaults():
     from swift_doctor._replay.settings import arguments_class
     return {
         command: {
-            each.name: [each.default_factory() if callable(each.default_factory) else each.default, str(each.type)]
+            each.name: [each.default_factory() if callable(each.default_factory) else each.default,
+                        str(each.type)]
             for each in dataclasses.fields(arguments_class(command))
         }
         for command in DEFAULTS

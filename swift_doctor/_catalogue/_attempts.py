@@ -38,6 +38,7 @@ ENGLISH = {
     'way_back.line': 'The way back: {summary}',
     'way_back.resume': 'resume from the checkpoint of step {step}, with the command below. {loss}',
     'way_back.afresh': 'a fresh start, with the command below. {loss}',
+    'way_back.none_lost': 'No step is lost.',
     'way_back.lost': '{count} step(s) are lost.',
     'way_back.lost_at_least': 'At least {count} step(s) are lost.',
     'way_back.may_be_running': 'The run may still be going. Make sure that it has ended before you start it again.',

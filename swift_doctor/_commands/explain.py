@@ -30,4 +30,6 @@ def run(args: argparse.Namespace) -> bool:
     if args.plot:
         from ..explain._plot import save_plot
         save_plot(diagnosis, args.plot)
-    return diagnosis.has_failed
+    runs = [diagnosis, *diagnosis.other_runs]
+    is_silent = any(symptom.finding.code == 'health.silent' for each in runs for symptom in each.health)
+    return is_silent or any(each.failure is not None for each in runs)

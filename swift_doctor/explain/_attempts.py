@@ -32,8 +32,8 @@ class _Fall(NamedTuple):
 def changed_flags(before: RunFacts, after: RunFacts) -> dict[str, tuple[str | None, str | None]]:
     if before.launch is None or after.launch is None:
         return {}
-    old, new = ({name: ' '.join(words)
-                 for name, words in launch.flags.items()} for launch in (before.launch, after.launch))
+    old = {name: ' '.join(words) for name, words in before.launch.flags.items()}
+    new = {name: ' '.join(words) for name, words in after.launch.flags.items()}
     names = (name for name in {**new, **old} if name not in _OF_ANY_ATTEMPT)
     return {name: (old.get(name), new.get(name)) for name in names if old.get(name) != new.get(name)}
 

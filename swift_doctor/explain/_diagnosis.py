@@ -66,7 +66,8 @@ def _outcome(run: RunFacts, blamed: Clue | None) -> Outcome:
 def _in_brief(outcome: Outcome, before: RunFacts | None, failure: Failure | None) -> Attempt:
     run = outcome.run
     changes = changed_flags(before, run) if before is not None else {}
-    return Attempt(next(iter(run.origin.names), ''), outcome.state, run.start, outcome.step, _total(run), failure, changes)
+    return Attempt(
+        next(iter(run.origin.names), ''), outcome.state, run.start, outcome.step, _total(run), failure, changes)
 
 
 def _total(run: RunFacts) -> int | None:

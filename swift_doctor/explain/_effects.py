@@ -58,7 +58,8 @@ def _effect(name: str, launch: Launch) -> Effect:
 def _splits_steps_evenly(launch: Launch) -> bool:
     """Whether a step has the same rows however many micro-batches they are in."""
     has_plain_sampler = launch.command != 'rlhf' or 'rlhf_type' not in launch.flags  # Without the flag, it is DPO.
-    depends_on_size = any(_is_on(launch.flags, name) for name in ('group_by_length', 'streaming', 'dataloader_drop_last'))
+    depends_on_size = any(
+        _is_on(launch.flags, name) for name in ('group_by_length', 'streaming', 'dataloader_drop_last'))
     return has_plain_sampler and not depends_on_size
 
 

@@ -169,8 +169,3 @@ class Diagnosis(NamedTuple):
     series: Series | None = None
     way_back: WayBack | None = None
     other_runs: tuple[Diagnosis, ...] = ()
-
-    @property
-    def has_failed(self) -> bool:
-        """Or has stalled; this run or one of the others."""
-        return self.failure is not None or any(each.has_failed for each in self.other_runs)

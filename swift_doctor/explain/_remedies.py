@@ -155,11 +155,20 @@ def _torch_is(run: Situation, first: tuple[int, int], last: tuple[int, int]) -> 
 _DEMOTED, _DEMOTED_IN_2_9 = {'TORCH_CUDNN_SDPA_DEPRIORITIZED': '1'}, {'TORCH_CUDNN_SDPA_PREFERRED': '0'}
 AVOID_CUDNN = (
     Sentence('remedy.patch_for_cudnn', when=asks.can_be_patched, is_resume=True),
-    Sentence('remedy.guard_off_cudnn', when=lambda run: run.is_patched and run.guard != 'no_cudnn', variables={'SWIFT_SDPA_GUARD': 'no_cudnn'}),
+    Sentence(
+        'remedy.guard_off_cudnn',
+        when=lambda run: run.is_patched and run.guard != 'no_cudnn',
+        variables={'SWIFT_SDPA_GUARD': 'no_cudnn'}),
     FLASH_ATTENTION,
     Sentence('remedy.demote_cudnn', when=lambda run: _torch_is(run, (2, 10), (9, 99)), variables=_DEMOTED),
     Sentence('remedy.demote_cudnn_in_2_9', when=lambda run: _torch_is(run, (2, 9), (2, 9)), variables=_DEMOTED_IN_2_9),
-    Sentence('remedy.demote_cudnn_by_release', when=lambda run: run.arguments.torch_version is None, variables={**_DEMOTED, **_DEMOTED_IN_2_9}),
+    Sentence(
+        'remedy.demote_cudnn_by_release',
+        when=lambda run: run.arguments.torch_version is None,
+        variables={
+            **_DEMOTED,
+            **_DEMOTED_IN_2_9
+        }),
     Sentence('remedy.disable_cudnn', when=unless(asks.is_swift)),
 )
 

@@ -31,7 +31,9 @@ def _attempt_lines(diagnosis: Diagnosis) -> Iterator[str]:
         return
     yield wrapped(say('attempts.heading', count=len(diagnosis.attempts)))
     numbered = list(enumerate(diagnosis.attempts, 1))[-_LISTED_ATTEMPTS:]
-    yield from _indented(columns([[f'{number}.', one_line(each.name, _SOURCE_CHARS), printable(_in_brief(each))] for number, each in numbered]))
+    yield from _indented(
+        columns([[f'{number}.', one_line(each.name, _SOURCE_CHARS),
+                  printable(_in_brief(each))] for number, each in numbered]))
     if diagnosis.series is not None:
         yield wrapped(say('series.line', finding=word(diagnosis.series.finding)))
 
@@ -48,7 +50,8 @@ def _in_brief(attempt: Attempt) -> str:
     if attempt.start is not None:
         end = say('attempts.resumed', start=attempt.start, end=end) if attempt.start else say('attempts.fresh', end=end)
     changes = [
-        say('attempts.unset', name=name) if value is None else one_line(f'--{name} {value}', len(name) + _VALUE_CHARS)
+        say('attempts.unset', name=name) if value is None else one_line(f'--{name} {value}',
+                                                                        len(name) + _VALUE_CHARS)
         for name, (_, value) in attempt.changes.items()
     ]
     some = listed(changes[:_LISTED_CHANGES])

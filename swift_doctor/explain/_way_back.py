@@ -17,7 +17,7 @@ from ._settings import as_flag
 from ._situation import Situation
 from ._table import changes_of, in_full
 
-_RESUME, _WEIGHTS_ONLY, _NO_SKIP = 'resume_from_checkpoint', 'resume_only_model', 'ignore_data_skip'
+_OF_A_RESUME = _RESUME, _WEIGHTS_ONLY, _NO_SKIP = 'resume_from_checkpoint', 'resume_only_model', 'ignore_data_skip'
 _NUMBER = re.compile(r'-[0-9]+(\.[0-9]+)?')  # The parser takes any other word that starts with a dash for a flag.
 
 
@@ -38,12 +38,11 @@ def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], sit
     remedy = _best_remedy(remedies, situation, launch, checkpoint, last.run.start)
     if checkpoint is None and remedy is None and not last.step:
         return None  # Nothing is lost, and the user's own command is as good.
-    effect = Effect.NONE if remedy is None else remedy.effect
-    start = checkpoint if effect < Effect.FORMAT else None
-    flags = _starting_from(start, changed(launch, remedy.changes if remedy else {}), outcomes)
+    changes, variables = (remedy.changes, remedy.sentence.variables) if remedy else ({}, {})
+    start = checkpoint if effect_of(changes, launch) < Effect.FORMAT else None
     lost = max(0, (last.step or last.run.start or 0) - (start.step if start else 0))
     is_exact = _shows_last_step(last.run)
-    keeps_order = effect_of(remedy.changes if remedy else (), launch._replace(keeps_batch_size=False)) != Effect.ORDER
+    keeps_order = effect_of(changes, launch._replace(keeps_batch_size=False)) != Effect.ORDER
     keeps_order = keeps_order and not (start and last.run.start and _NO_SKIP in launch.flags)
     remarks = [
         *_about_the_end(last),
@@ -54,11 +53,8 @@ def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], sit
     ]
     return WayBack(
         summary=_summary(start, lost, is_exact),
-        words=('swift', launch.command, *_words(flags)),
-        variables={
-            **launch.variables,
-            **(remedy.sentence.variables if remedy else {})
-        },
+        words=('swift', launch.command, *_words(_flags(last.run, launch, changes, start))),
+        variables=dict(launch.variables, **variables),
         folder=launch.folder,
         checkpoint=start,
         steps_lost=lost,
@@ -103,9 +99,9 @@ def _last_sound_step(outcomes: Sequence[Outcome]) -> float:
 
 
 def _may_have_written(earlier: RunFacts, run: RunFacts) -> bool:
-    resumed, written = ({each.path
-                         for each in attempt.checkpoints or () if each.step == run.start} for attempt in (run, earlier))
-    return bool(resumed & written) or not resumed or earlier.checkpoints is None or earlier.launch is None
+    resumed = [each for each in run.checkpoints or () if each.step == run.start]
+    is_known = resumed and earlier.checkpoints is not None and earlier.launch is not None
+    return not is_known or resumed[0].path in [each.path for each in earlier.checkpoints or ()]
 
 
 def _before_first_nan(run: RunFacts) -> float:
@@ -143,18 +139,11 @@ def _best_remedy(remedies: Sequence[Sentence], situation: Situation, launch: Lau
     return min(possible, key=lambda each: each.effect if checkpoint else 0, default=None)
 
 
-def _starting_from(checkpoint: Checkpoint | None, flags: Flags, outcomes: Sequence[Outcome]) -> Flags:
+def _flags(run: RunFacts, launch: Launch, changes: Mapping[str, str], checkpoint: Checkpoint | None) -> Flags:
     """Without the traces of an earlier resume. A start from weights alone, at step 0, is no resume."""
-    run, flags = outcomes[-1].run, dict(flags)
-    own = run.launch.flags if run.launch else {}
+    flags = changed(launch, changes)
     if checkpoint is not None or run.start != 0:
-        resumed = flags.pop(_RESUME, None)
-        for name in (name for name in (_WEIGHTS_ONLY, _NO_SKIP) if name in own):
-            del flags[name]
-        if flags.get('adapters') == resumed:  # ms-swift has put it there, or in the place of the model.
-            flags.pop('adapters', None)
-        if flags['model'] == resumed:
-            flags['model'] = next(each.run.launch.flags['model'] for each in outcomes if each.run.launch)
+        flags = {name: words for name, words in flags.items() if name not in _OF_A_RESUME or name not in launch.flags}
     if checkpoint is not None:
         weights_only = {} if checkpoint.has_optimizer else {_WEIGHTS_ONLY: ('true', )}
         return {**flags, **weights_only, _RESUME: (checkpoint.path, )}
@@ -177,6 +166,8 @@ def _shows_last_step(run: RunFacts) -> bool:
 
 def _summary(start: Checkpoint | None, lost: int, is_exact: bool) -> Finding:
     loss = shown('way_back.lost', count=lost) if is_exact else shown('way_back.lost_at_least', count=lost)
+    if is_exact and not lost:
+        loss = shown('way_back.none_lost')
     if start is None:
         return shown('way_back.afresh', loss=loss)
     return shown('way_back.resume', step=start.step, loss=loss)

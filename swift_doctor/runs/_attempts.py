@@ -67,14 +67,12 @@ class _Reading(NamedTuple):
         found = logs._read_attempts(path, self.on_read, self.for_replay)
         return [_parts.of_log(log, path, folder, is_last=log is found[-1]) for log in found]
 
-    def folder(self, folder: Path, sources: Sources | None) -> list[_Parts]:
+    def folder(self, folder: Path, sources: Sources) -> list[_Parts]:
         """Its attempts. The first part of the last is that of its arguments."""
-        record_files, log_files = (sources.record_files, sources.logs) if sources else (_record_files(folder),
-                                                                                        _folder_logs(folder))
         # A folder's log is empty until the first step is logged. Any other empty log is the user's mistake.
-        paths = [path for path in dict.fromkeys(log_files) if _is_in(path, [folder]) and path.stat().st_size]
+        paths = [path for path in dict.fromkeys(sources.logs) if _is_in(path, [folder]) and path.stat().st_size]
         logged = [part for path in paths for part in self.log_parts(path, folder)]
-        recorded = _rank_parts([path for path in record_files if _is_in(path, [folder])], folder, self.on_read)
+        recorded = _rank_parts([path for path in sources.record_files if _is_in(path, [folder])], folder, self.on_read)
         arguments = _parts.of_arguments(read_saved([folder]), folder)
         is_reused = arguments.arguments.get('add_version') == 'False'
         if not is_reused and len(logged) <= 1 and len(recorded) <= 1:
@@ -96,7 +94,7 @@ class _Reading(NamedTuple):
                 arguments = _parts.of_arguments(read_saved([folder]), folder)
                 if any(_are_related([arguments], [part]) or confirm(arguments, part) for part in known):
                     known.append(arguments)
-                    yield self.folder(folder, None)
+                    yield self.folder(folder, Sources([folder], _record_files(folder), _folder_logs(folder)))
 
 
 def _is_in(path: Path, folders: Sequence[Path]) -> bool:
@@ -156,7 +154,8 @@ def _merge(attempts: list[_Parts], sequence: Sequence[_Parts]) -> None:
 
 def _contradict(some: _Parts, others: _Parts) -> bool:
     """Only the first node writes arguments and lines, so two folders that have them are never of one attempt."""
-    firsts = [{part.folder for part in parts if part.folder and (part.log or part.arguments)} for parts in (some, others)]
+    firsts = [{part.folder
+               for part in parts if part.folder and (part.log or part.arguments)} for parts in (some, others)]
     if all(firsts) and firsts[0] != firsts[1]:
         return True
     if _version(some) is not None and _version(some) == _version(others):  # Then their steps need not agree.
@@ -165,7 +164,7 @@ def _contradict(some: _Parts, others: _Parts) -> bool:
 
 
 def _is_later(attempt: _Parts, other: _Parts) -> bool:
-    if _resumes(attempt, other) != _resumes(other, attempt):
+    if _resumes(attempt, other) != _resumes(other, attempt) and not _outputs(attempt) & _outputs(other):
         return _resumes(attempt, other)
     began = [next(filter(None, (part.began for part in parts)), None) for parts in (attempt, other)]
     recorded = [next((part.ranks[0].start['time'] for part in parts if part.ranks), None) for parts in (attempt, other)]
@@ -203,20 +202,19 @@ def _identity(attempt: _Parts) -> tuple[str | None, ...] | None:
 
 
 def _resumes(attempt: _Parts, other: _Parts) -> bool:
-    """Whether it started from a checkpoint in the other's folder, and that is not its own folder too."""
+    """Whether it started from a checkpoint in the other's folder."""
     named = [part.arguments.get('resume_from_checkpoint', '') for part in attempt if part.start != 0]
     named += [part.log.facts['resumed'][0] for part in attempt if part.log and 'resumed' in part.log.facts]
     homes = {os.path.dirname(path.rpartition('checkpoint=')[2].rstrip('/')) for path in named} - {''}
     if _version(other) is not None:
-        return _version(other) in map(os.path.basename, homes)
-    return bool(homes & (_outputs(other) - _outputs(attempt)))
+        return _version(other) in [os.path.basename(home) for home in homes]
+    return bool(homes & _outputs(other))
 
 
-def _outputs(attempt: _Parts) -> set[str | None]:
-    return {part.arguments.get('output_dir') for part in attempt} | {
-        os.path.abspath(part.folder)
-        for part in attempt if part.folder
-    }
+def _outputs(attempt: _Parts) -> set[str]:
+    """Where it wrote, and where that folder is now."""
+    now = [os.path.abspath(part.folder) for part in attempt if part.folder]
+    return {*now, *(part.arguments['output_dir'] for part in attempt if 'output_dir' in part.arguments)}
 
 
 def _version(attempt: _Parts) -> str | None:
@@ -248,8 +246,10 @@ def _files_of(attempt: _Parts, earlier: Sequence[_Parts], sources: Sources) -> A
     saved = [part.saved for part in attempt if part.saved]
     starts = [part.start for part in sorted(attempt, key=lambda part: not part.ranks) if part.start is not None]
     return AttemptFiles(
-        sources=Sources(folders, [rank.path for rank in ranks], [part.path for part in logged if part.path], paths,
-                        _empty=sources._empty),
+        sources=Sources(
+            folders, [rank.path for rank in ranks], [part.path for part in logged if part.path],
+            paths,
+            _empty=sources._empty),
         ranks=ranks,
         logs=[part.log for part in logged if part.log],
         saved=max(saved, key=lambda each: (bool(each.values), bool(each.damage)), default=SavedArguments({})),

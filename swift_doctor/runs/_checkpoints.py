@@ -33,7 +33,8 @@ def checkpoints_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path 
             Checkpoint(path, int(match[1]), has_optimizer=not values.get('save_only_model'), is_seen=False)
             for path in named if isinstance(path, str) and (match := _NAME.search(path)))
         return tuple(found) if values else None
-    own = [(step, path) for step, path in _listed(folder) if step > start and _is_own(path, step, files, values, reached)]
+    own = [(step, path) for step, path in _listed(folder)
+           if step > start and _is_own(path, step, files, values, reached)]
     inherited = [(step, path) for step, path in _listed(_home_of(resumed, folder)) if step <= start] if start else []
     return tuple(_inspected(path, step, values) for step, path in [*inherited, *own])
 
@@ -55,7 +56,7 @@ def _is_own(path: Path, step: int, files: AttemptFiles, values: Mapping[str, Any
         return True
     every = values.get('logging_steps')
     unlogged = every if isinstance(every, (int, float)) and every >= 1 else _DEFAULT_LOGGING_STEPS
-    if files.shares_folder and step > (reached or files.start or 0) + unlogged:
+    if (files.shares_folder or not files.sources.folders) and step > (reached or files.start or 0) + unlogged:
         return False
     return not arguments_differ(read_saved([path]).values, values)
 
@@ -67,9 +68,9 @@ def _inspected(path: Path, step: int, values: Mapping[str, Any]) -> Checkpoint:
         return Checkpoint(name, step, is_whole=(path / 'trainer_state.json').is_file())
     try:
         state = _tail(path / 'trainer_state.json')
-        weights, optimizer, shards, random_states = (
-            [file for pattern in patterns for file in path.glob(pattern)]
-            for patterns in (_WEIGHTS, _OPTIMIZER, [_SHARDS], [_RANDOM_STATES]))
+        weights, optimizer, shards, random_states = ([file for pattern in patterns for file in path.glob(pattern)]
+                                                     for patterns in (_WEIGHTS, _OPTIMIZER, [_SHARDS],
+                                                                      [_RANDOM_STATES]))
         ranks = read_saved([path]).values.get('local_world_size') or values.get('local_world_size') or 1
         lacks_a_rank = 0 < len(shards) < ranks or bool(optimizer or shards) and len(random_states) < ranks
         files = [*weights, *optimizer, *shards, *random_states, *path.glob('scheduler.pt'), *_indexed(path)]

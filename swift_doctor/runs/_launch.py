@@ -13,6 +13,7 @@ from ._attempts import AttemptFiles
 from ._facts import Launch
 from ._limits import MOST_RANKS
 from ._parts import arguments_differ
+from ._printed import Printed
 from ._saved_command import command_name, given_values, typed, words_of, working_folder
 from .discovery import _VERSION
 
@@ -29,10 +30,9 @@ def values_and_folder(files: AttemptFiles) -> tuple[Mapping[str, Any], Path | No
     """All its arguments, and the folder that it wrote. A console log names that, and it may be on this machine."""
     if files.saved.values and files.saved.path:
         return files.saved.values, files.saved.path.parent
-    printed, ranks = next(((log._printed.arguments, log._printed.matches.get('ranks'))
-                           for log in files.logs if log._printed.arguments), ({}, None))
-    values = typed(printed, texts=_WITH_LINE_BREAKS)
-    if ranks:
+    console = next((log._printed for log in files.logs if log._printed.arguments), Printed())
+    printed, values = console.arguments, typed(console.arguments, texts=_WITH_LINE_BREAKS)
+    if ranks := console.matches.get('ranks'):
         rank, world_size, local_world_size = ranks
         values.update(rank=int(rank), global_world_size=int(world_size), local_world_size=int(local_world_size or 0))
     folder, output = next(iter(files.sources.folders), None), printed.get('output_dir', '')
@@ -52,7 +52,7 @@ def launch_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | Non
         return None
     if not (type(world_size) is type(here) is int and 1 <= here <= world_size <= MOST_RANKS):
         return None
-    command = command_name(values)
+    command, values = command_name(values), _before_resuming(values)
     given = {**dict.fromkeys(_FIRST), **given_values(values, command), 'output_dir': _output(values, folder)}
     secrets = [name for name, value in given.items() if _is_secret_name(name) and isinstance(value, str)]
     flags, inexact = {}, []
@@ -78,6 +78,17 @@ def launch_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | Non
         secrets=tuple(secrets),
         inexact=tuple(inexact),
         keeps_batch_size=_SINCE_TRANSFORMERS_5_2 not in values or bool(values.get('auto_find_batch_size')))
+
+
+def _before_resuming(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """To resume from weights alone, ms-swift puts the checkpoint in the place of the adapters or of the model."""
+    if values.get('adapters') == [values.get('resume_from_checkpoint')]:
+        return {**values, 'adapters': []}
+    earlier, seen = values, set()
+    while (model := str(earlier.get('model'))) == earlier.get('resume_from_checkpoint') and model not in seen:
+        seen.add(model)
+        earlier = read_saved([Path(model)] if os.path.isdir(model) else []).values
+    return {**values, 'model': earlier.get('model') or values['model']}
 
 
 def _output(values: Mapping[str, Any], folder: Path | None) -> object:
@@ -114,8 +125,8 @@ def _variables(files: AttemptFiles) -> Iterator[tuple[str, str]]:
 
 def _unknown_variables(files: AttemptFiles, world_size: int, here: int, is_multimodal: bool | None) -> Iterator[str]:
     yield from _OF_NODES * (world_size > here)
-    knows_media = any(Kind.VARIABLES in rank.last for rank in files.ranks) or any(log._printed.variables
-                                                                                  for log in files.logs)
+    are_recorded = any(Kind.VARIABLES in rank.last for rank in files.ranks)
+    knows_media = are_recorded or any(log._printed.variables for log in files.logs)
     yield from _OF_MEDIA * (bool(is_multimodal) and not knows_media)
     yield from ['SWIFT_SKIP_ROWS'] * any(Kind.SKIP in rank.last for rank in files.ranks)
     yield from _OF_ANY_RUN

@@ -25,6 +25,7 @@ _TELLING = ('output_dir', 'resume_from_checkpoint', 'model', 'dataset', 'seed', 
             'per_device_train_batch_size', 'learning_rate')
 _OWN_FOLDER = re.compile(rf'(?:output_dir[=:]|saved in:|checkpoint to|model_checkpoint:)[^\n]{{0,400}}?[/\\]'
                          rf'({_VERSION.pattern})(?![^\n]{{0,400}}[/\\]v\d)')
+_SEARCHED = 1 << 18  # characters of a log's start and of its end
 _SPEED = 'train_speed(s/it)'  # It has so many digits that no two attempts log the same.
 _SPEED_PRECISION = 2e-3  # A console has four digits of it.
 _CLOCK_SECONDS = 5  # The bars of two nodes differ by no more.
@@ -67,7 +68,7 @@ def of_arguments(saved: SavedArguments, folder: Path) -> Part:
 
 def of_log(log: Log, path: Path, folder: Path | None, is_last: bool) -> Part:
     arguments = log._printed.arguments
-    named = _OWN_FOLDER.search(log.opening) or _OWN_FOLDER.search(log.ending) if not arguments else None
+    named = None if arguments or folder else _OWN_FOLDER.search(log.opening[:_SEARCHED] + log.ending[:_SEARCHED])
     version = named[1] if named else _version_in(arguments)
     began = _time_of(version and version.partition('-')[2], '%Y%m%d-%H%M%S')
     firsts = [each.steps[0] for each in (log.bars, log.metrics) if each.steps]
@@ -76,7 +77,10 @@ def of_log(log: Log, path: Path, folder: Path | None, is_last: bool) -> Part:
         start = int(log.facts['resumed'][1])
     elif start is None and 1 in firsts:
         start = 0
-    shows_each_step = log.bars.step is not None or log.returned_at is not None or log.finished
+    # The first rank prints the bar, so if its log has a start and no bar, training never began.
+    rank = log._printed.matches.get('ranks', ('0' if 'run sh: `' in log.opening else '', ))[0]
+    never_trained = rank in ('0', '-1') and log.step is None and not log.health.lines
+    shows_each_step = log.bars.step is not None or log.returned_at is not None or log.finished or never_trained
     return Part(
         path=path,
         folder=folder,
@@ -88,7 +92,7 @@ def of_log(log: Log, path: Path, folder: Path | None, is_last: bool) -> Part:
         start=start,
         latest_start=min(firsts) - 1 if firsts else log.returned_at,
         total=log.total,
-        reached=log.step,
+        reached=(start or 0) if never_trained else log.step,
         has_ended=shows_each_step and (log._has_ended or not is_last))
 
 
@@ -96,9 +100,8 @@ def of_ranks(ranks: Sequence[Rank], folder: Path | None) -> Part:
     starts = [rank.warm_up[0] - 1 for rank in ranks if rank.warm_up]
     done = [int(rank.column('step')[-1]) for rank in ranks if len(rank.steps)]
     # Records that just stop may have met a full disk, while the run went on.
-    have_ended = (
-        not rank.is_cut and bool(rank.last.keys() & {Kind.END, Kind.EXCEPTION} or not rank._is_last
-                                 or rank._attempts_before and not is_running(rank)) for rank in ranks)
+    have_ended = (not rank.is_cut and bool(rank.last.keys() & {Kind.END, Kind.EXCEPTION} or not rank._is_last
+                                           or rank._attempts_before and not is_running(rank)) for rank in ranks)
     return Part(
         folder=folder,
         ranks=ranks,
@@ -136,8 +139,9 @@ def contradict(one: Part, other: Part) -> bool:
         return not are_together(one.ranks, other.ranks)
     if one.log and other.log and _logs_differ(one.log, other.log):
         return True
-    return _differ(one.start, other.start) or _differ(one.total, other.total) or _excludes(one, other) or _excludes(
-        other, one)
+    if _differ(one.start, other.start) or _differ(one.total, other.total):
+        return True
+    return _excludes(one, other) or _excludes(other, one)
 
 
 def confirm(one: Part, other: Part) -> bool:
@@ -150,10 +154,9 @@ def are_together(some: Sequence[Rank], others: Sequence[Rank]) -> bool:
     """Whether these are other ranks of the same attempt. The ranks of each are together already."""
     if some[0].start['world_size'] != others[0].start['world_size']:
         return False
-    return not (_ended_before(some[0], others[0]) or _ended_before(others[0], some[0])
-                or {rank.number
-                    for rank in some} & {rank.number
-                                         for rank in others})
+    numbers = {rank.number for rank in some}
+    overlap = any(rank.number in numbers for rank in others)
+    return not (overlap or _ended_before(some[0], others[0]) or _ended_before(others[0], some[0]))
 
 
 def _ended_before(rank: Rank, other: Rank) -> bool:

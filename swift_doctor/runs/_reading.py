@@ -45,10 +45,11 @@ def facts_of_run(attempts: Sequence[AttemptFiles], signs: Collection[str], must_
     if must_have_logged:
         require_something_logged(attempts)
     *earlier, last = (_facts_of_attempt(each, signs) for each in attempts)
-    in_files = [*(rank for each in attempts for rank in each.ranks), *(log for each in attempts for log in each.logs)]
+    before = [rank._attempts_before for each in attempts for rank in each.ranks]
+    before += [log._attempts_before for each in attempts for log in each.logs]
     return last._replace(
         earlier=tuple(earlier),
-        attempts_left_out=max(0, 1 - MOST_ATTEMPTS + max((each._attempts_before for each in in_files), default=0)),
+        attempts_left_out=max(0, 1 - MOST_ATTEMPTS + max(before, default=0)),
         empty_folders=tuple(map(str, attempts[-1].sources._empty)))
 
 

@@ -15,20 +15,22 @@ from typing import Any
 
 from ._defaults import DEFAULTS
 
-PATH_ARGUMENTS = ('dataset', 'val_dataset', 'cached_dataset', 'cached_val_dataset', 'external_plugins',
-                  'custom_register_path', 'custom_dataset_info')
+_PATHS = ('dataset', 'val_dataset', 'cached_dataset', 'cached_val_dataset', 'external_plugins', 'custom_register_path',
+          'custom_dataset_info')
 # ms-swift works these out, and saves them beside the user's own. Most are no arguments at all.
 _NEVER_GIVEN = frozenset(
     'ckpt_dir evaluation_strategy fsdp_config global_world_size hub local_rank local_world_size model_dir model_info '
     'model_meta model_suffix rank swift_version template_meta training_args vllm_client'.split())
 _NAME = re.compile(r'[a-z]\w{0,99}', re.ASCII)
+_VALIDATION = ('val_dataset', 'cached_val_dataset', 'eval_dataset', 'split_dataset_ratio')
 _GROWING = ('freeze_parameters', 'trainable_parameters')  # ms-swift appends to them at each start.
 
 
 def command_name(values: Mapping[str, Any]) -> str:
     if 'rlhf_type' in values:
         return 'rlhf'
-    return 'pt' if values.get('use_chat_template') is False and values.get('loss_scale') == 'all' else 'sft'
+    is_plain_text = values.get('use_chat_template') is False and str(values.get('loss_scale')).startswith('all')
+    return 'pt' if is_plain_text else 'sft'
 
 
 def given_values(values: Mapping[str, Any], command: str) -> dict[str, Any]:
@@ -48,10 +50,8 @@ def given_values(values: Mapping[str, Any], command: str) -> dict[str, Any]:
 def _derived(values: Mapping[str, Any], command: str) -> Iterator[tuple[str, object]]:
     """What ms-swift fills in. Left out, each also follows a remedy that changes what it comes from."""
     output, generates = values.get('output_dir'), values.get('predict_with_generate')
+    yield 'accelerator_config', {'dispatch_batches': False}
     yield from dict(
-        accelerator_config={
-            'dispatch_batches': False
-        },
         include_num_input_tokens_seen=False,
         init_weights=True,
         logging_dir=f'{output}/runs',
@@ -67,6 +67,8 @@ def _derived(values: Mapping[str, Any], command: str) -> Iterator[tuple[str, obj
     yield 'greater_is_better', 'loss' not in str(values.get('metric_for_best_model'))
     yield 'eval_metric', 'nlg' if generates else None
     yield 'eval_steps', values.get('eval_steps' if values.get('eval_strategy') == 'no' else 'save_steps')
+    if not any(map(values.get, _VALIDATION)):
+        yield 'eval_strategy', 'no'
     if not values.get('quant_method'):
         yield 'bnb_4bit_compute_dtype', values.get('bnb_4bit_compute_dtype')
     if values.get('generation_batch_size'):  # Each follows from the other.
@@ -97,16 +99,16 @@ def typed(printed: Mapping[str, str], texts: Collection[str]) -> dict[str, Any]:
     return values
 
 
-def relative_paths(values: Mapping[str, Any]) -> list[str]:
+def _relative_paths(values: Mapping[str, Any]) -> list[str]:
     """A hub's id looks like one too."""
-    entries = [word for name in (*PATH_ARGUMENTS, 'model') if values.get(name) for word in words_of(values[name])]
+    entries = [word for name in (*_PATHS, 'model') if values.get(name) for word in words_of(values[name])]
     return [os.path.normpath(re.sub(r'#\d+$', '', entry)) for entry in entries if not os.path.isabs(entry)]
 
 
 def working_folder(values: Mapping[str, Any], run_folders: Sequence[Path]) -> str | None:
     """Where the run's relative paths start. A stock run does not save it, but its output usually lies below it."""
     model, model_dir = os.path.normpath(str(values.get('model'))), str(values.get('model_dir'))
-    outputs, relative = [Path(str(values.get('output_dir'))), *run_folders], relative_paths(values)
+    outputs, relative = [Path(str(values.get('output_dir'))), *run_folders], _relative_paths(values)
     folders = [str(parent) for output in outputs for parent in output.absolute().parents] + [os.getcwd()]
     # ModelScope's cache has a model under its id, which makes the id look like a relative path.
     if model_dir.endswith(os.sep + model) and 'modelscope' not in model_dir.lower():

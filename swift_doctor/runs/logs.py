@@ -128,7 +128,7 @@ class _Splitter:
     def __init__(self, name: str, for_replay: bool) -> None:
         self._name, self._for_replay = name, for_replay
         self._readers: deque[_Reader] = deque(maxlen=MOST_ATTEMPTS)
-        self._count, self._slice_chars = 0, ENDING_CHARS
+        self._count, self._slice_chars = 0, 2 * ENDING_CHARS
         self._begin()
 
     def _begin(self) -> None:
@@ -167,7 +167,7 @@ class _Splitter:
                 self._begin()
                 self._slice_chars = _FIRST_SLICE_CHARS
                 if len(rest) > 2 * _FIRST_SLICE_CHARS and at >= len(rest):  # It is all in `text`: slice it anew.
-                    rest, at = None, at - len(rest)
+                    at, rest = at - len(rest), None
                 else:
                     rest = self._readers[-1].feed(rest)
         self._has_error = self._has_error or (not self._readers[-1].has_steps and bool(_ERROR.search(text)))
@@ -315,7 +315,7 @@ class _Reader:
         if start or is_swift or _ERROR.search(self._text, last_step_at, at):
             position = start.start() if start else at
             line_start = self._text.rfind('\n', last_step_at, position) + 1
-            raise _NextAttempt(line_start or max(last_step_at, position - _LABEL_REACH * (start is None)))
+            raise _NextAttempt(line_start or max(last_step_at + 1, position - _LABEL_REACH * (start is None)))
 
     def _restart(self, position: int) -> None:
         """What the steps before ended in is not this attempt's failure."""

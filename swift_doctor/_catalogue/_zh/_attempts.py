@@ -33,6 +33,7 @@ CHINESE = {
     'way_back.line': '如何继续训练：{summary}',
     'way_back.resume': '用下面的命令从第 {step} 步的检查点恢复训练。{loss}',
     'way_back.afresh': '用下面的命令从头开始。{loss}',
+    'way_back.none_lost': '不会损失任何进度。',
     'way_back.lost': '损失 {count} 步的进度。',
     'way_back.lost_at_least': '至少损失 {count} 步的进度。',
     'way_back.may_be_running': '训练可能仍在进行。重新启动之前，请先确认它已经结束。',
