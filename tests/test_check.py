@@ -259,4 +259,5 @@ def test_the_catalogue_has_each_sentence_with_its_placeholders_and_no_other():
     uses += [(f'{family}.{name}', set()) for family, names in families.items() for name in names]
     assert {code for code, _ in uses} >= set(_data.ENGLISH)
     for code, figures in uses:
-        assert {name for _, name, _, _ in string.Formatter().parse(ENGLISH[code]) if name} == figures, code
+        assert {name
+                for _, name, _, _ in string.Formatter().parse(ENGLISH[code]) if name} == figures, code

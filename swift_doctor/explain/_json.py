@@ -39,10 +39,7 @@ def _attempt(attempt: Attempt, is_named: bool) -> dict[str, object]:
         'step': attempt.step,
         'max_steps': attempt.max_steps,
         'failure': None if attempt.failure is None else _failure(attempt.failure),
-        'changes': {
-            name: list(values)
-            for name, values in attempt.changes.items()
-        },
+        'changes': _without_secrets(dict(attempt.changes)),
     }
 
 

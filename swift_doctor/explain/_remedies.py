@@ -165,10 +165,7 @@ AVOID_CUDNN = (
     Sentence(
         'remedy.demote_cudnn_by_release',
         when=lambda run: run.arguments.torch_version is None,
-        variables={
-            **_DEMOTED,
-            **_DEMOTED_IN_2_9
-        }),
+        variables=_DEMOTED | _DEMOTED_IN_2_9),
     Sentence('remedy.disable_cudnn', when=unless(asks.is_swift)),
 )
 

@@ -31,9 +31,8 @@ def _attempt_lines(diagnosis: Diagnosis) -> Iterator[str]:
         return
     yield wrapped(say('attempts.heading', count=len(diagnosis.attempts)))
     numbered = list(enumerate(diagnosis.attempts, 1))[-_LISTED_ATTEMPTS:]
-    yield from _indented(
-        columns([[f'{number}.', one_line(each.name, _SOURCE_CHARS),
-                  printable(_in_brief(each))] for number, each in numbered]))
+    rows = [[f'{number}.', one_line(each.name, _SOURCE_CHARS), _in_brief(each)] for number, each in numbered]
+    yield from map(printable, _indented(columns(rows)))
     if diagnosis.series is not None:
         yield wrapped(say('series.line', finding=word(diagnosis.series.finding)))
 
@@ -49,14 +48,14 @@ def _in_brief(attempt: Attempt) -> str:
         end = say('attempts.no_step') if attempt.step is None else say('attempts.stops', step=attempt.step)
     if attempt.start is not None:
         end = say('attempts.resumed', start=attempt.start, end=end) if attempt.start else say('attempts.fresh', end=end)
-    changes = [
-        say('attempts.unset', name=name) if value is None else one_line(f'--{name} {value}',
-                                                                        len(name) + _VALUE_CHARS)
-        for name, (_, value) in attempt.changes.items()
-    ]
+    changes = [_change(name, value) for name, (_, value) in attempt.changes.items()]
     some = listed(changes[:_LISTED_CHANGES])
     some = say('join.shortened', items=some) if len(changes) > _LISTED_CHANGES else some
     return say('attempts.with_changes', attempt=end, changes=some) if changes else end
+
+
+def _change(name: str, value: str | None) -> str:
+    return say('attempts.unset', name=name) if value is None else f'--{name} {one_line(value, _VALUE_CHARS)}'
 
 
 def _way_back_lines(way: WayBack | None) -> Iterator[str]:

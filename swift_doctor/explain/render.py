@@ -3,8 +3,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import _layout
 from .._catalogue import say
+from .. import _layout
 from . import _text
 from ._conversions import to_diagnosis
 from ._json import as_json

@@ -134,7 +134,10 @@ def _is_newer(arguments: Part, attempt: _Parts) -> bool:
     """With `--add_version false`, a folder has only an earlier attempt's lines until this one has logged its first."""
     written = _written(attempt)
     slack = 1 if arguments.start else _COPY_SECONDS
-    return _contradict([arguments], attempt) or written is not None and (arguments.written or 0) > written + slack
+    planned, totals = arguments.arguments.get('max_steps', ''), {str(part.total) for part in attempt if part.total}
+    if planned.isdecimal() and totals - {planned} or _contradict([arguments], attempt):
+        return True
+    return written is not None and (arguments.written or 0) > written + slack
 
 
 def _merge(attempts: list[_Parts], sequence: Sequence[_Parts]) -> None:

@@ -62,8 +62,7 @@ def of_arguments(saved: SavedArguments, folder: Path) -> Part:
         version=version,
         began=_time_of(version and version.partition('-')[2], '%Y%m%d-%H%M%S'),
         written=_written([saved.path] if saved.path else []),
-        start=start_of(arguments),
-        total=max(0, _whole(arguments.get('max_steps'))) or None)
+        start=start_of(arguments))
 
 
 def of_log(log: Log, path: Path, folder: Path | None, is_last: bool) -> Part:
@@ -200,10 +199,6 @@ def _at_common_step(one: Progress, other: Progress, column: str | None = None) -
 
 def _differ(one: int | None, other: int | None) -> bool:
     return one is not None and other is not None and one != other
-
-
-def _whole(text: str | None) -> int:
-    return int(text) if text and re.fullmatch(r'-?\d{1,12}', text, re.ASCII) else 0
 
 
 def _version_in(arguments: Mapping[str, str]) -> str | None:

@@ -149,11 +149,17 @@ class _Splitter:
             start = max(at, chunk.rfind('\n', at, mark.start()) + 1)
             self._pass_on(chunk[at:start])
             at, rank = start, mark[1]
-            is_repeated = rank in self._launched and (rank is not None or self._has_error)
-            if self._readers[-1].has_steps or is_repeated or (rank is None and self._launched and self._has_error):
+            if self._is_next(rank):
                 self._begin()
             self._launched.add(rank)
         self._pass_on(chunk[at:])
+
+    def _is_next(self, rank: str | None) -> bool:
+        """Whether that rank, or a launcher, speaks for a new attempt, and not for another node of this one."""
+        reader = self._readers[-1]
+        if rank is None:
+            return reader.has_steps or bool(self._launched) and self._has_error
+        return reader.has_steps or rank in self._launched and (self._has_error or reader.log._printed.dump is not None)
 
     def _pass_on(self, text: str) -> None:
         if self._has_summary and text.strip():
@@ -180,7 +186,12 @@ class _Splitter:
                 logs[-1].ending += log.ending
             else:
                 logs.append(log)
-        return [log for log in logs if log.step is not None or not _OTHER_COMMAND.search(log.opening)] or logs[-1:]
+        return [log for log in logs if not _is_other_command(log)] or logs[-1:]
+
+
+def _is_other_command(log: Log) -> bool:
+    """A script may go on to `swift infer`, into the same log."""
+    return log.step is None and not log._printed.arguments and bool(_OTHER_COMMAND.search(log.opening))
 
 
 class _NextAttempt(Exception):
