@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -25,7 +26,11 @@ def json_text(value: object) -> str:
     """Readable where it can be. A character that is unsafe, or that standard output cannot encode, is escaped."""
     value = _without_secrets(value)
     text = _UNSAFE.sub(lambda match: f'\\u{ord(match[0]):04x}', json.dumps(value, indent=2, ensure_ascii=False))
-    return text if _can_be_shown(text) else json.dumps(value, indent=2)
+    try:
+        text.encode(getattr(sys.stdout, 'encoding', None) or 'utf-8')
+    except UnicodeEncodeError:
+        return json.dumps(value, indent=2)
+    return text
 
 
 def one_line(text: str, width: int) -> str:
@@ -44,12 +49,12 @@ def _without_secrets(value: Any, is_secret: bool = False) -> Any:
     return _HIDDEN if is_secret and value else _redacted(value)
 
 
-def _can_be_shown(text: str) -> bool:
+def _can_be_pasted(text: str) -> bool:
+    """A terminal pastes the bytes that it was sent, and Python reads its arguments in the encoding of file names."""
     try:
-        text.encode(getattr(sys.stdout, 'encoding', None) or 'utf-8')
+        return text.encode(getattr(sys.stdout, 'encoding', None) or 'utf-8') == os.fsencode(text)
     except UnicodeEncodeError:
         return False
-    return True
 
 
 def _shell_word(word: str, in_ascii: bool = False) -> str:

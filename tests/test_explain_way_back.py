@@ -213,13 +213,14 @@ def test_a_logged_nan_may_be_as_old_as_the_line_before(edited):
     assert (way['checkpoint_step'], way['steps_lost'], way['steps_lost_is_exact']) == (2, 3, False)
 
 
-@pytest.mark.parametrize('encoding', ['utf-8', 'gbk', 'ascii'])
-def test_the_text_of_the_user_stays_text(edited, tmp_path, encoding):
-    texts = dict(run_name=f'a\tb\n$(touch {tmp_path}/x) \\ \x1b[0m \' 乗 😀  !', project='-x', system='')
+@pytest.mark.parametrize('encoding, foreign', [('utf-8', '乗😀'), ('gbk', '乗'), ('gbk', '😀'), ('ascii', '乗')])
+def test_the_text_of_the_user_stays_text(edited, tmp_path, encoding, foreign):
+    texts = dict(run_name=f'a\tb\n$(touch {tmp_path}/x) \\ \x1b[0m \'  !', project='-x', system=foreign)
+    texts['response_prefix'] = ''
     edited(**texts, **{'x; touch y': 1})
     env = {**os.environ, 'PYTHONIOENCODING': encoding}
     output = subprocess.run([BIN / 'swift-doctor', 'explain', *edited.paths], env=env, capture_output=True).stdout
-    command = output.decode(encoding).splitlines()[-1]
+    command = os.fsdecode(output.splitlines()[-1])  # The shell gets the very bytes.
     assert {name: flags_of(command)[name] for name in texts} == texts and 'touch y' not in command
     assert not (tmp_path / 'x').exists()
 

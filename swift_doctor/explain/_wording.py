@@ -4,7 +4,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .._catalogue import say
-from ..text import _can_be_shown, _shell_word, _without_secrets
+from ..text import _can_be_pasted, _shell_word, _without_secrets
 from ._findings import Figure, Finding, WayBack
 
 
@@ -21,9 +21,9 @@ def listed(items: Iterable[object]) -> str:
 
 
 def command_line(way: WayBack, for_terminal: bool = False) -> str:
-    """One line for a shell. If the terminal cannot show it, it is in ASCII, and Python is told how to read that."""
+    """One line for a shell. If the terminal would alter it, it is in ASCII, and Python is told how to read that."""
     line = _shell_line(way, in_ascii=False)
-    if for_terminal and not _can_be_shown(line):
+    if for_terminal and not _can_be_pasted(line):
         return _shell_line(way._replace(variables={'PYTHONUTF8': '1', **way.variables}), in_ascii=True)
     return line
 
