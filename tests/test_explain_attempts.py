@@ -130,6 +130,14 @@ def test_patched_and_stock_attempts_in_one_folder(train, tmp_path):
     assert sorted(row['line'] for row in found) == trained_on(stock, 2) != second_step
 
 
+def test_a_resume_that_goes_on_where_the_lines_of_a_killed_attempt_stop(train, tmp_path):
+    flags = dict(SAVING, folder=tmp_path / 'run', max_steps=4)
+    train(plants=[plants.fault(action='kill', at=3)], **flags)
+    run = train(resume_from_checkpoint=tmp_path / 'run' / 'checkpoint-2', **flags).ok()
+    assert brief(explained(run.folder)) == brief(explained(run.folder, run.log_path)) == [(0, 'failed', 3),
+                                                                                          (2, 'finished', None)]
+
+
 def test_a_batch_size_that_is_found_by_trying(train, tmp_path):
     probes = [plants.small_card(positions=1000), plants.watch_rows(), plants.fault(action='raise', at=3)]
     run = train(auto_find_batch_size=True, per_device_train_batch_size=5, plants=probes)

@@ -48,7 +48,7 @@ NAMED_STAGES = {
     'diagnosis': 'explain.attribution explain.trend',
     'rendering': 'explain._json explain._plot explain._text explain._wording',
     'entry': 'explain._conversions explain._pipeline explain._public_types',
-    'words': '_catalogue _layout errors text',
+    'words': '_catalogue _layout _plots errors text',
 }
 MAY_IMPORT = {
     'facts': set(),
@@ -161,6 +161,7 @@ def uses_of_codes():
         yield from ((each.code, set(each.figures(Situation()))) for each in [*cause.meaning, *cause.remedies])
         yield from ((each.warning, set()) for each in cause.remedies if each.warning)
     yield from ((guess.check.code, set()) for guess in _speed.GUESSES.values())
+    yield 'error.cannot_write', {'path', 'error'}  # `_plots` says it.
     families = {
         'attempt': ['unknown_folder', 'first_run_only'],  # `rows` says these.
         'state': ['finished', 'running', 'failed', 'unfinished'],

@@ -188,6 +188,16 @@ def test_a_console_log_alone_gives_the_same_command(out_of_memory, tmp_path):
     assert any('Only the log' in each for each in way['remarks'])
 
 
+def test_a_log_does_not_vouch_for_the_checkpoint_that_it_failed_to_write(out_of_memory, tmp_path):
+    crashed = out_of_memory[1]
+    console = crashed.console.replace(str(crashed.folder), '/gone/run')
+    saving = console[:console.index('checkpoint-2\n')] + 'checkpoint-2\n'
+    for text in (saving, saving[saving.index('Train: '):]):
+        full = traceback('OSError: No space left on device', function='_save_checkpoint')
+        assert 'checkpoint-2' not in text_of(write_log(tmp_path, text + full))
+        assert 'checkpoint-2' in text_of(write_log(tmp_path, text + CASES['time_limit'].ending))
+
+
 def test_weights_from_before_a_nan(train, patched_root, tmp_path):
     flags = dict(max_steps=7, save_only_model=True, logging_steps=5, env={'SWIFT_SDPA_GUARD': 'off'}, **SAVING)
     spoilt = train(plants=[plants.fault(action='nan', at=4), plants.watch_rows()], **flags).ok()

@@ -17,7 +17,7 @@ from ._situation import Situation
 from ._speed import Hints, judge_speed
 from ._table import CAUSES, headline, that_apply
 from ._timeline import best_timeline
-from ._way_back import find_way_back, usable_checkpoint
+from ._way_back import find_way_back, usable_checkpoint, was_being_written
 
 _LISTED_RANKS = 8  # One node's.
 _MOST_REMEDIES = 5  # All must fit on one screen, and the best come first.
@@ -36,6 +36,8 @@ def conclude(run: RunFacts, blame: Blame) -> tuple[Diagnosis, Situation]:
     if run.checkpoints and run.launch is not None:
         checkpoint = usable_checkpoint(outcomes)
         situation = situation._replace(checkpoint=checkpoint and checkpoint.path)
+    elif run.checkpoint is None and was_being_written(situation.checkpoint or '', blamed):
+        situation = situation._replace(checkpoint=None)
     if blamed is not None:
         details = tuple(_details(run, blamed, speed))
         situation = _at_the_failure(situation, blamed, blame.clues, details)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..runs._facts import NONFINITE_LOSS_WEIGHT, Checkpoint, Launch, RunFacts
 from . import _situation as asks
 from ._attempts import Outcome, changed_flags
-from ._clues import Sentence
+from ._clues import Clue, Sentence
 from ._effects import Effect, Flags, changed, effect_of
 from ._findings import Finding, WayBack, quote, shown
 from ._settings import as_flag
@@ -80,9 +80,19 @@ def usable_checkpoint(outcomes: Sequence[Outcome]) -> Checkpoint | None:
     return max(reversed(sound), key=lambda each: (each.is_seen, each.has_optimizer, each.step), default=None)
 
 
+def was_being_written(path: str, blamed: Clue | None) -> bool:
+    """A log may name a checkpoint before it is whole."""
+    return blamed is not None and blamed.phase == 'save' and path.endswith(f'checkpoint-{blamed.step}')
+
+
+def _checkpoints(outcome: Outcome) -> Iterator[Checkpoint]:
+    for each in outcome.run.checkpoints or ():
+        yield each._replace(is_whole=False) if not each.is_seen and was_being_written(each.path, outcome.blamed) else each
+
+
 def _sound_checkpoints(outcomes: Sequence[Outcome]) -> Iterator[Checkpoint]:
     limit = _last_sound_step(outcomes)
-    for each in outcomes[-1].run.checkpoints or ():
+    for each in _checkpoints(outcomes[-1]):
         if each.is_whole and not each.has_nonfinite_loss and each.step <= limit:
             yield each
 
@@ -180,7 +190,7 @@ def _about_the_end(last: Outcome) -> Iterator[Finding]:
 
 def _about_the_checkpoint(outcomes: Sequence[Outcome], best: Checkpoint | None,
                           start: Checkpoint | None) -> Iterator[Finding]:
-    known = outcomes[-1].run.checkpoints or ()
+    known = list(_checkpoints(outcomes[-1]))
     later, sound = [each for each in known if best is None or each.step > best.step], set(_sound_checkpoints(outcomes))
     if best is None:
         yield shown('way_back.none_usable') if known else shown('way_back.none_saved')

@@ -78,6 +78,8 @@ class _Reading(NamedTuple):
         if not is_reused and len(logged) <= 1 and len(recorded) <= 1:
             return [[arguments, *logged, *recorded]]
         _mark_stock(logged, recorded, arguments)
+        if logged and _hides_a_resume(logged[-1], arguments):
+            logged[-1].start = logged[-1].latest_start = None
         attempts = [[part] for part in logged]
         _merge(attempts, [[part] for part in recorded])
         if attempts and not (is_reused and _is_newer(arguments, attempts[-1])):
@@ -128,6 +130,12 @@ def _mark_stock(logged: Sequence[Part], recorded: Sequence[Part], arguments: Par
     for part, has_keys in zip(logged, have_keys):
         has_lines = part.log is not None and bool(part.log.metrics.steps)
         part.is_stock = has_lines and not has_keys and (any(have_keys) or are_stale and len(logged) > 1)
+
+
+def _hides_a_resume(lines: Part, arguments: Part) -> bool:
+    """After a kill there is no summary, and the steps of the resume may go on right where the lines stop."""
+    is_across = (lines.latest_start or 0) < (arguments.start or 0) < (lines.reached or 0)
+    return is_across and (lines.written or 0) > (arguments.written or 0)
 
 
 def _is_newer(arguments: Part, attempt: _Parts) -> bool:

@@ -58,9 +58,10 @@ def launch_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | Non
     flags, inexact = {}, []
     for name, value in given.items():
         if value is not None and name not in secrets:
-            harmless = _without_secrets(value)
-            flags[name] = _escaped(name, words_of(harmless))
-            inexact += [name] * (harmless != value or _is_read_otherwise(name, value))
+            words = words_of(_without_secrets(value))
+            flags[name] = _escaped(name, words)
+            if words != words_of(value) or _is_read_otherwise(name, value):
+                inexact.append(name)
     if any(_cannot_be_given(words) for words in flags.values()):
         return None
     variables = dict(_variables(files))
