@@ -1,6 +1,7 @@
 """Attempts at one run are kept apart, and so are different runs."""
 import json
 import numpy as np
+import os
 import pytest
 import shutil
 import time
@@ -89,6 +90,14 @@ def test_different_runs_are_each_reported(retries, tmp_path):
         assert has_failed(*paths) and not has_failed(other) and not has_failed(*folders)
     report = explained(write_log(tmp_path, logs[0].read_text() + other_log.read_text()))
     assert [each['state'] for each in [report, *report['other_runs']]] == ['finished', 'failed']
+
+
+def test_a_folder_that_has_long_been_silent_counts_as_stalled(tmp_path):
+    lines = [{'loss': 1., 'global_step/max_steps': f'{step}/50', 'elapsed_time': f'{step}s'} for step in range(1, 21)]
+    log = write_log(tmp_path, ''.join(json.dumps(line) + '\n' for line in lines), 'logging.jsonl')
+    assert not has_failed(tmp_path)
+    os.utime(log, (1e9, 1e9))
+    assert has_failed(tmp_path)
 
 
 def test_an_attempt_that_never_trained(retries, tmp_path):

@@ -162,8 +162,8 @@ def uses_of_codes():
         yield from ((each.warning, set()) for each in cause.remedies if each.warning)
     yield from ((guess.check.code, set()) for guess in _speed.GUESSES.values())
     yield 'error.cannot_write', {'path', 'error'}  # `_plots` says it.
+    yield from [('attempt.unknown_folder', set()), ('attempt.first_run_only', {'name'})]  # `rows` says these.
     families = {
-        'attempt': ['unknown_folder', 'first_run_only'],  # `rows` says these.
         'state': ['finished', 'running', 'failed', 'unfinished'],
         'phase': ['setup', *schema.PAUSE_FUNCTIONS],
         'stage': schema.STAGE_FUNCTIONS,

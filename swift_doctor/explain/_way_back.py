@@ -87,7 +87,8 @@ def was_being_written(path: str, blamed: Clue | None) -> bool:
 
 def _checkpoints(outcome: Outcome) -> Iterator[Checkpoint]:
     for each in outcome.run.checkpoints or ():
-        yield each._replace(is_whole=False) if not each.is_seen and was_being_written(each.path, outcome.blamed) else each
+        yield each._replace(
+            is_whole=False) if not each.is_seen and was_being_written(each.path, outcome.blamed) else each
 
 
 def _sound_checkpoints(outcomes: Sequence[Outcome]) -> Iterator[Checkpoint]:
