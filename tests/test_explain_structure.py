@@ -13,7 +13,7 @@ import time
 
 from benchmarks.synthetic import console_lines, simulate, write_records
 from swift_doctor import _catalogue
-from swift_doctor._catalogue import ENGLISH, _compare, _data
+from swift_doctor._catalogue import ENGLISH, _compare, _data, _demo, _patching, _usage
 from swift_doctor.explain import _plot, _series, _speed
 from swift_doctor.explain._diagnosis import diagnose
 from swift_doctor.explain._findings import Certainty
@@ -48,7 +48,7 @@ NAMED_STAGES = {
     'diagnosis': 'explain.attribution explain.trend',
     'rendering': 'explain._json explain._plot explain._text explain._wording',
     'entry': 'explain._conversions explain._pipeline explain._public_types',
-    'words': '_catalogue _layout errors text',
+    'words': '_catalogue _layout _plots errors text',
 }
 MAY_IMPORT = {
     'facts': set(),
@@ -161,6 +161,8 @@ def uses_of_codes():
         yield from ((each.code, set(each.figures(Situation()))) for each in [*cause.meaning, *cause.remedies])
         yield from ((each.warning, set()) for each in cause.remedies if each.warning)
     yield from ((guess.check.code, set()) for guess in _speed.GUESSES.values())
+    yield 'error.cannot_write', {'path', 'error'}  # `_plots` says it.
+    yield from [('attempt.unknown_folder', set()), ('attempt.first_run_only', {'name'})]  # `rows` says these.
     families = {
         'state': ['finished', 'running', 'failed', 'unfinished'],
         'phase': ['setup', *schema.PAUSE_FUNCTIONS],
@@ -178,7 +180,8 @@ def uses_of_codes():
 
 def test_the_catalogue_has_each_sentence_with_its_placeholders_and_no_other():
     uses = list(uses_of_codes())
-    assert {code for code, _ in uses} == set(ENGLISH) - {*_data.ENGLISH, *_compare.ENGLISH}
+    of_other_commands = {code for table in (_compare, _data, _demo, _patching, _usage) for code in table.ENGLISH}
+    assert {code for code, _ in uses} == set(ENGLISH) - of_other_commands
     for code, figures in uses:
         assert placeholders(ENGLISH[code]) == figures, code
 
@@ -293,5 +296,5 @@ def test_the_manual_has_every_cause_symptom_and_field(runs):
     assert causes == [(cause.code, cause.kind or '') for cause in CAUSES]
     report = explained(runs[1])
     symptoms = re.findall(r"Symptom\('(\w+)'", ast.unparse(TREES['explain._health']))
-    names = [*report, *report['speed'], *report['failure'], *symptoms]
+    names = [*report, *report['attempts'][0], *report['speed'], *report['failure'], *symptoms]
     assert symptoms and [name for name in names if not re.search(rf'[`.]{name}[`.]', manual)] == []
