@@ -3,6 +3,23 @@ from __future__ import annotations
 
 import argparse
 
+from .._catalogue import say
+from ..errors import DoctorError
+from ..text import json_text
+from .console import show
+from .needs import require_folder_of
+
 
 def run(args: argparse.Namespace) -> None:
-    raise NotImplementedError
+    from .._compare.comparison import compare
+    from .._compare.output import as_json
+    from .._compare.reading import read_side
+    from .._compare.text import as_text
+    if args.a == args.b == '-':
+        raise DoctorError(say('compare.error.stdin_twice'))
+    require_folder_of(args.plot)
+    comparison = compare(read_side(args.a), read_side(args.b))
+    show(json_text(as_json(comparison)) if args.json else as_text(comparison))
+    if args.plot:
+        from .._compare.plot import save_plot
+        save_plot(comparison, args.plot)
