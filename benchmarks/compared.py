@@ -1,6 +1,6 @@
 """How often `compare` is right about pairs of synthetic runs. The tests use these pairs too.
 
-A pair is the first and the last quarter of one made-up run, so its two halves have the same model and machine, and other
+A pair is the first and the last quarter of one made-up run, so both have the same model and machine, and other
 rows and noise. All are made up: none says how often `compare` is right about real runs.
 """
 from __future__ import annotations

@@ -199,6 +199,19 @@ def test_longer_rows_that_cost_little_do_not_take_the_blame(tmp_path):
     assert (report['cause'], report['work'], report['tokens_ratio']) == ('unexplained', 'speed', approx(2))
 
 
+@pytest.mark.parametrize('packing, cause', [(False, 'settings'), (True, 'lengths')])
+def test_more_rows_with_no_setting_to_show_for_it(tmp_path, packing, cause):
+    run = simulate(0, {}, steps=100, ranks=1)
+    double = {**run, **{name: 2 * run[name] for name in ('tokens', 'squares', 'padded', 'area')}}
+    a, b = (
+        records(tmp_path / name, with_time(each, each['padded'] / 1e3), packing=packing)
+        for name, each in (('a', run), ('b', double)))
+    path = b / 'diagnostics/rank0.jsonl'
+    path.write_text(path.read_text().replace('"sequences":16', '"sequences":32'))
+    report = compared(a, b)
+    assert (report['cause'], report['shares'][0]['part'], report['work']) == (cause, 'rows', 'amount')
+
+
 @pytest.mark.parametrize('setting, cause', [('0', 'settings'), ('auto', 'lengths'), (None, 'lengths')])
 def test_less_padding(tmp_path, setting, cause):
     padded = simulate(0, {}, steps=100, ranks=1)
@@ -332,6 +345,13 @@ def test_runs_that_failed_or_have_no_steps_still_get_their_differences(tmp_path)
     report = compared(whole, console(tmp_path / 'dead.log', [], tuner_type='full'))
     assert (report['verdict'], report['ratio'], report['cause']) == ('unknown', None, None)
     assert report['differences'] == {'tuner_type': ['lora', 'full']} and 'B shows no steps' in report['notes'][0]
+
+
+def test_of_several_attempts_in_a_log_the_last_counts(tmp_path):
+    first, last = console(tmp_path / 'first', [40] * 60, lora_rank=64), console(tmp_path / 'last', lora_rank=8)
+    both = write_log(tmp_path, ''.join(path.read_text(encoding='utf-8') for path in (first, last)))
+    report = compared(last, both)
+    assert (report['ratio'], report['differences']) == (approx(1), {})
 
 
 def test_arguments_of_the_wrong_type_are_only_differences(tmp_path):

@@ -113,7 +113,7 @@ def _check(main: Share, pair: Pair) -> Finding | None:
 def _notes_on_steps(pair: Pair, shift: int) -> Iterator[Finding]:
     if shift:
         yield shown('compare.note.other_steps')
-    resumed = [label for label, each in zip('AB', (pair.a, pair.b)) if each.side.run.arguments.resume_from_checkpoint]
+    resumed = [label for label, each in zip('AB', (pair.a, pair.b)) if each.side.run.start]
     if len(resumed) == 1 and not shift:
         yield shown('compare.note.resumed', run=resumed[0])
     if any(each.counted is None and each.nominal.tokens for each in (pair.a, pair.b)):

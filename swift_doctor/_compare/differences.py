@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .._secrets import is_secret_name
+from ..text import _without_secrets
 from .bearings import BEARINGS, VERSIONS, bearing_of
 from .findings import Change, Difference
-from .secrets import without_secrets
 
 # They name the run, or ms-swift derives them from arguments that are compared.
 _ALWAYS_DIFFERENT = frozenset(
@@ -20,7 +21,7 @@ _MAIN_VERSIONS = ('ms-swift', 'torch', 'transformers')
 
 def find_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[Difference, ...]:
     """Those that bear on speed come first. What only one run shows is no difference."""
-    a, b = without_secrets(dict(a)), without_secrets(dict(b))
+    a, b = _to_publish(a), _to_publish(b)
     names = sorted(name for name in a.keys() & b.keys() if name not in _ALWAYS_DIFFERENT and not name.startswith('_'))
     found = [
         Difference(name, a[name], b[name], bearing_of(name), changes) for name in names
@@ -31,6 +32,11 @@ def find_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[Differ
 
 def unknown_versions(a: Mapping[str, Any], b: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(name for name in _MAIN_VERSIONS if name not in a or name not in b)
+
+
+def _to_publish(setup: Mapping[str, Any]) -> dict[str, Any]:
+    """An argument that is a secret is left out. A secret inside another, as in a URL, is hidden."""
+    return _without_secrets({name: value for name, value in setup.items() if not is_secret_name(name)})
 
 
 def _changes(name: str, a: Any, b: Any) -> Iterator[Change]:

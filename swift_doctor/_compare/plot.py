@@ -16,7 +16,7 @@ from .text import cause_line, headline
 
 _PANELS = ('seconds', 'tokens_per_second', 'loss')
 # Okabe and Ito's colours. B is dashed, so that A shows beneath it where they are equal.
-_STYLES = {'A': dict(color='#0072b2', linewidth=1.4), 'B': dict(color='#d55e00', linewidth=1.2, dashes=(4, 1.5))}
+_COLOURS, _LINES = {'A': '#0072b2', 'B': '#d55e00'}, {'A': '-', 'B': '--'}
 _NAME_CHARS = 48
 
 
@@ -51,8 +51,10 @@ def _figure(comparison: Comparison) -> Figure:
 def _draw(axis: Axes, panel: str, label: str, summary: Summary) -> None:
     if panel in summary.curves:
         steps, values = map(_thinned, summary.curves[panel])
-        name = summary.name if len(summary.name) <= _NAME_CHARS else '...' + summary.name[-_NAME_CHARS:]
-        axis.plot(steps, values, label=say('compare.run.plain', run=label, name=printable(name)), **_STYLES[label])
+        name = printable(summary.name)
+        name = name if len(name) <= _NAME_CHARS else '...' + name[-_NAME_CHARS:]
+        legend = say('compare.run.plain', run=label, name=name)
+        axis.plot(steps, values, _LINES[label], color=_COLOURS[label], linewidth=1.2, label=legend)
     if panel == 'seconds' and summary.steps and summary.seconds:
-        axis.hlines(summary.seconds.mean, *summary.steps, color=_STYLES[label]['color'], linewidth=6, alpha=0.2)
+        axis.hlines(summary.seconds.mean, *summary.steps, color=_COLOURS[label], linewidth=6, alpha=0.2)
         axis.plot([], [], color='grey', linewidth=6, alpha=0.3, label=say('compare.plot.mean'))

@@ -17,7 +17,7 @@ from .spans import Spans
 _PRICE_SIGNIFICANCE = 1e-3  # Then the price of lengths is known to about a third, or better.
 _PRICE_DEVIATIONS = 3  # A price may be off by this many standard errors,
 _MODEL_ERROR = 0.2  # and by this share more, since it is applied to other lengths than it was fitted on.
-_LEAST_SHARE_OF_EPOCH = 0.9  # Rows in the order of their file have the dataset's mean length only over nearly all of it.
+_LEAST_SHARE_OF_EPOCH = 0.9  # Unshuffled rows have the dataset's mean length only over nearly all of it.
 
 
 class Measured(NamedTuple):
@@ -130,7 +130,7 @@ def tokens_of(side: Side, timeline: Timeline) -> np.ndarray | None:
 
 
 def nominal_work(side: Side, steps: float) -> Work:
-    batch, accumulation, ranks = map(side.count,
+    batch, accumulation, ranks = map(side.number_of,
                                      ('per_device_train_batch_size', 'gradient_accumulation_steps', 'world_size'))
     if not (batch and accumulation and ranks):
         return Work()
@@ -143,7 +143,7 @@ def nominal_work(side: Side, steps: float) -> Work:
 
 def _replicas(side: Side) -> int:
     """So many ranks see each batch."""
-    return (side.count('sequence_parallel_size') or 1) * (side.count('deepspeed_autotp_size') or 1)
+    return (side.number_of('sequence_parallel_size') or 1) * (side.number_of('deepspeed_autotp_size') or 1)
 
 
 def _costs(timeline: Timeline, speed: SpeedVerdict) -> dict[str, np.ndarray]:

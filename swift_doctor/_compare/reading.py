@@ -1,10 +1,8 @@
-"""Reads one of the two runs: what `explain` reads of it, and besides that all its arguments and versions."""
+"""Reads one of the two runs: what `explain` reads of its last attempt, and all its arguments and versions."""
 from __future__ import annotations
 
-import ast
 import json
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,15 +10,16 @@ from typing import Any
 
 from swift_patch.diagnostics._schema import Kind, LogKey, find_notices
 from .._catalogue import say
-from .._replay.logged import Logged, read_logged
+from .._replay.logged import Logged, logged_in
 from ..errors import DoctorError
-from ..explain._pipeline import read_run
-from ..runs._blocks import STDIN, read_blocks
+from ..explain._pipeline import facts_of_runs
+from ..runs._attempts import read_runs
 from ..runs._facts import Arguments, RunFacts, Tool
 from ..runs._limits import MOST_JSON_BYTES, parse_json
-from ..runs.discovery import Sources, discover
-from ..runs.logs import read_log
-from ..runs.records import Rank, read_ranks
+from ..runs._saved_command import typed
+from ..runs.discovery import discover
+from ..runs.logs import Log
+from ..runs.records import Rank
 from .side import DatasetLengths, Side
 
 _RENAMED = {'global_world_size': 'world_size', 'swift_version': 'ms-swift', 'train_type': 'tuner_type'}
@@ -38,44 +37,29 @@ _VERSIONS_IN_CHECKPOINT = {
 }
 _START_FIELDS = {'torch': 'torch', 'guard': 'SWIFT_SDPA_GUARD', 'padding_free': 'SWIFT_PADDING_FREE'}
 _ACCUMULATION = 'gradient_accumulation_steps'
-_RESOLVED_ACCUMULATION = re.compile(rf'\b{_ACCUMULATION}=(\d{{1,9}})')
+_CHOSEN_ACCUMULATION = re.compile(rf'\b{_ACCUMULATION}=(\d{{1,9}})')
 
 
 def read_side(path: str) -> Side:
-    if Path(path) == STDIN or Path(path).is_fifo():
-        return _read_pipe(Path(path))
-    sources = discover([path])
-    run = read_run(sources)
-    logged, ranks = read_logged(sources.logs), read_ranks(sources.record_files[:1])
-    arguments = _saved_arguments(sources.arguments()) or _logged_arguments(logged)
+    attempts = read_runs(discover([path]), for_replay=True)[0]  # Only a reading for a replay keeps the mean length.
+    run, files = facts_of_runs([attempts])[0]._replace(earlier=()), attempts[-1]
+    logged = logged_in(files.logs)
+    arguments = _named(files.saved.values or typed(logged.arguments, texts=()))
     setup = {
         **_recognised(run.arguments),
         **arguments,
-        **_variables(logged, ranks),
+        **_variables(logged, files.ranks),
         **_of_checkpoint(run, arguments),
-        **({} if sources.folders else _of_console(sources)),
-        **_of_records(ranks),
+        **_of_console(files.logs, logged),
+        **_of_records(files.ranks),
         **_patch(run, has_all_arguments=bool(arguments)),
     }
     return Side(
-        name=run.origin.names[0],
+        name=say('reading.stdin') if path == '-' else run.origin.names[0],
         run=run,
         setup=setup,
         lengths=next((DatasetLengths(mean, int(rows)) for mean, *_, rows in logged.lengths if mean >= 1), None),
-        hosts=frozenset(str(rank.start['host']) for rank in ranks if 'host' in rank.start))
-
-
-def _read_pipe(path: Path) -> Side:
-    """A pipe gives its bytes only once, and a run is read in several passes."""
-    name = say('reading.stdin') if path == STDIN else str(path)
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, 'piped')
-        with copy.open('wb') as file:
-            file.writelines(read_blocks(path))
-        try:
-            return read_side(str(copy))._replace(name=name)
-        except DoctorError as error:
-            raise DoctorError(str(error).replace(str(copy), name)) from error
+        hosts=frozenset(str(rank.start['host']) for rank in files.ranks if 'host' in rank.start))
 
 
 def _recognised(arguments: Arguments) -> dict[str, Any]:
@@ -89,33 +73,20 @@ def _recognised(arguments: Arguments) -> dict[str, Any]:
     return known
 
 
-def _saved_arguments(saved: Mapping[str, Any]) -> dict[str, Any]:
-    resolved = _RESOLVED_ACCUMULATION.search(str(saved.get('training_args')))
-    return _named({**saved, _ACCUMULATION: int(resolved[1])} if resolved else saved)
-
-
-def _logged_arguments(logged: Logged) -> dict[str, Any]:
-    return _named({name: _value_of(printed) for name, printed in logged.arguments.items()})
-
-
 def _named(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """An accumulation that is not set is chosen later, from the batch size and the ranks. So None does not show it."""
+    """By the names that are compared. An accumulation that was not set is the trainer's choice, or unknown."""
     values = json.loads(json.dumps(arguments), parse_constant=lambda name: str(float(name)))  # JSON has no NaN.
-    return {_RENAMED.get(name, name): value for name, value in values.items() if (name, value) != (_ACCUMULATION, None)}
-
-
-def _value_of(printed: str) -> Any:
-    """As `args.json` would have it."""
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError, DoctorError):
-        return parse_json(json.dumps(ast.literal_eval(printed)), printed)
-    return re.sub(r'^torch\.(?=\w*\d+$)', '', printed)
+    if chosen := _CHOSEN_ACCUMULATION.search(str(values.get('training_args'))):
+        values[_ACCUMULATION] = int(chosen[1])
+    elif values.get(_ACCUMULATION) is None:
+        values.pop(_ACCUMULATION, None)
+    return {_RENAMED.get(name, name): value for name, value in values.items()}
 
 
 def _variables(logged: Logged, ranks: Sequence[Rank]) -> dict[str, Any]:
-    """Those of the environment that decide how media are encoded, and the version that the console names."""
+    """Those of the environment that decide how media are encoded."""
     recorded = ranks[0].last.get(Kind.VARIABLES, {}).get('variables') if ranks else None
-    variables = {**logged.variables, **(recorded if isinstance(recorded, dict) else {})}
-    return _named({**variables, 'swift_version': logged.version} if logged.version else variables)
+    return {**logged.variables, **(recorded if isinstance(recorded, dict) else {})}
 
 
 def _of_checkpoint(run: RunFacts, arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -133,11 +104,14 @@ def _of_checkpoint(run: RunFacts, arguments: Mapping[str, Any]) -> dict[str, str
     return versions
 
 
-def _of_console(sources: Sources) -> dict[str, str]:
-    opening = ''.join(read_log(path).opening for path in sources.logs)
-    found = {name: match[1] for name, pattern in _VERSIONS_IN_LOG.items() if (match := pattern.search(opening))}
-    guards = [notice.guard for notice, _ in find_notices(opening) if notice.guard]
-    return {**found, _START_FIELDS['guard']: guards[-1]} if guards else found
+def _of_console(logs: Sequence[Log], logged: Logged) -> dict[str, str]:
+    opening = ''.join(log.opening for log in logs)
+    found = {
+        'ms-swift': logged.version,
+        _START_FIELDS['guard']: next((notice.guard for notice, _ in find_notices(opening) if notice.guard), None),
+        **{name: match[1] for name, pattern in _VERSIONS_IN_LOG.items() if (match := pattern.search(opening))},
+    }  # yapf: disable
+    return {name: value for name, value in found.items() if value}
 
 
 def _of_records(ranks: Sequence[Rank]) -> dict[str, str]:

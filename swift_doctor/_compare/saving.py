@@ -21,8 +21,8 @@ def with_saving(timeline: Timeline, side: Side) -> tuple[Timeline, bool]:
         return timeline, True
     if timeline.starts is None:
         return replace(timeline, pauses=timeline.pauses + _beyond_the_keys(timeline, side)), False
-    every = side.count('save_steps')
-    if side.setup.get('save_strategy') != 'steps' or every is None:
+    every = side.run.intervals.get('save')
+    if every is None:
         return timeline, False
     spans = Spans.of(timeline)
     saves = np.ceil(spans.ends / every) > np.ceil(spans.starts / every)  # A checkpoint follows the line of its step.

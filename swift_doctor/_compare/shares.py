@@ -105,7 +105,10 @@ def _of_work(pair: Pair) -> Iterator[Share]:
         share = pair.share(part, 'lengths', seconds, Certainty.SHOWN if priced.is_measured else Certainty.LIKELY)
         # A dataset or a limit acts through the lengths of the rows. The other settings arrange the same rows.
         settings = pair.names('packing') if part == 'lengths' else share.suspects
-        yield share._replace(cause='settings', certainty=Certainty.LIKELY, suspects=settings) if settings else share
+        # Lengths decide the number of rows only in packs. Elsewhere a setting does, also if the files do not show it.
+        if settings or part == 'rows' and not pair.a.side.setup.get('packing'):
+            share = share._replace(cause='settings', certainty=Certainty.LIKELY, suspects=settings)
+        yield share
 
 
 def _with_backward(share: Share, pair: Pair, left: float) -> Share:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from ..runs._facts import RunFacts
 
+_LARGEST_COUNT = 1e12  # No real run reaches it.
+
 
 class DatasetLengths(NamedTuple):
     """As stock ms-swift logs them. With packing, a row is a pack."""
@@ -21,10 +23,7 @@ class Side(NamedTuple):
     lengths: DatasetLengths | None = None
     hosts: frozenset[str] = frozenset()
 
-    def count(self, name: str) -> int | None:
+    def number_of(self, name: str) -> int | None:
         """A setting that is a whole number from 1 up. ms-swift saves some of them as floats."""
         value = self.setup.get(name)
         return int(value) if isinstance(value, (int, float)) and 1 <= value < _LARGEST_COUNT else None
-
-
-_LARGEST_COUNT = 1e12  # No real run reaches it.

@@ -44,7 +44,8 @@ def change_of_work(a: Profile, b: Profile) -> WorkChange:
     if is_mixed and abs(math.log(lengths)) < math.log(_ESTIMATE_ERROR):
         lengths = 1.
     ranks, micro_batches = (
-        _ratio(a.side.count(name), b.side.count(name)) for name in ('world_size', 'gradient_accumulation_steps'))
+        _ratio(a.side.number_of(name), b.side.number_of(name))
+        for name in ('world_size', 'gradient_accumulation_steps'))
     tokens = rows * lengths if first.tokens and second.tokens else None
     rows /= ranks
     return WorkChange(Factors(rows, lengths, padding, imbalance), sorted([1, micro_batches, rows])[1], tokens)
