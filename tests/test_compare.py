@@ -203,9 +203,8 @@ def test_longer_rows_that_cost_little_do_not_take_the_blame(tmp_path):
 def test_more_rows_with_no_setting_to_show_for_it(tmp_path, packing, cause):
     run = simulate(0, {}, steps=100, ranks=1)
     double = {**run, **{name: 2 * run[name] for name in ('tokens', 'squares', 'padded', 'area')}}
-    a, b = (
-        records(tmp_path / name, with_time(each, each['padded'] / 1e3), packing=packing)
-        for name, each in (('a', run), ('b', double)))
+    a, b = (records(tmp_path / name, with_time(each, each['padded'] / 1e3), packing=packing)
+            for name, each in (('a', run), ('b', double)))
     path = b / 'diagnostics/rank0.jsonl'
     path.write_text(path.read_text().replace('"sequences":16', '"sequences":32'))
     report = compared(a, b)
@@ -216,10 +215,11 @@ def test_more_rows_with_no_setting_to_show_for_it(tmp_path, packing, cause):
 def test_less_padding(tmp_path, setting, cause):
     padded = simulate(0, {}, steps=100, ranks=1)
     flat = {**padded, 'padded': padded['tokens'], 'area': padded['squares']}
-    padded, flat = (with_time(run, 0.2 + run['padded'] / 1e3) for run in (padded, flat))
+    padded, flat = (with_time(run, 0.2 + run['padded'] / 1e3 + run['area'] / 1e6) for run in (padded, flat))
     a = records(tmp_path / 'a', padded, f', "padding_free": "{setting}"' if setting else '')
     report = compared(a, records(tmp_path / 'b', flat, ', "padding_free": "auto"'))
     assert (report['verdict'], report['cause'], report['shares'][0]['part']) == ('faster', cause, 'padding')
+    assert report['shares'][0]['fraction'] == approx(1, abs=0.05)
     assert report['differences'] == ({'SWIFT_PADDING_FREE': ['0', 'auto']} if setting == '0' else {})
 
 
@@ -411,7 +411,7 @@ def test_the_catalogue_has_each_sentence_in_both_languages_and_no_other():
         'run': ['patched', 'stock', 'plain'],
         'verdict': ['slower', 'faster', 'same', 'unknown'],
         'cause': ['shown', 'likely'],
-        'of': [*costs, 'lengths', 'settings', 'versions', 'unexplained'],
+        'rest': ['lengths', 'settings', 'versions', 'new_shapes', 'unexplained'],
         'work': [f'{work}.{way}' for work in ('amount', 'speed', 'both') for way in ('slower', 'faster')],
         'part': [f'{part}.{way}' for part in (*costs, *Factors._fields) for way in ('more', 'less')],
         'differences': ['speed', 'other'],

@@ -150,7 +150,7 @@ def test_a_slow_rank(run):
     even, uneven = run(ranks=2), run(ranks=2, plants=[always(1.5 * DELAY, rank=1)])
     report = compared(even.folder, uneven.folder)
     assert (report['cause'], report['certainty'], report['shares'][0]['rank']) == ('slow_rank', 'shown', 1)
-    assert 'one slow rank (rank 1)' in text_of(even.folder, uneven.folder)
+    assert 'Main cause: a slow rank in B (rank 1).' in text_of(even.folder, uneven.folder)
     tokens = [compared(path, path)['a']['tokens_per_step'] for path in (even.folder, even.log_path)]
     assert tokens[0] == pytest.approx(tokens[1], rel=1e-3)
 

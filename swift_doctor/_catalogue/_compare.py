@@ -14,14 +14,6 @@ ENGLISH = {
     'compare.cause.shown': 'Main cause: {cause}.',
     'compare.cause.likely': 'Likely main cause: {cause}.',
     'compare.cause.unknown': 'Main cause: unknown. Nothing that these files show accounts for most of the difference.',
-    'compare.of.lengths': 'the lengths of the rows',
-    'compare.of.settings': 'other settings',
-    'compare.of.versions': 'other versions',
-    'compare.of.data_loading': 'waiting for data',
-    'compare.of.slow_rank': 'one slow rank',
-    'compare.of.eval_or_save': 'evaluation and saving',
-    'compare.of.new_shapes': 'new batch shapes',
-    'compare.of.unexplained': 'unexplained',
     'compare.with_suspects': '{what} (changed: {names})',
     'compare.likely': 'likely: {what}',
 
@@ -72,6 +64,11 @@ ENGLISH = {
     'compare.part.eval_or_save.less': 'less time for evaluation and saving',
     'compare.part.new_shapes.more': 'more time for new batch shapes',
     'compare.part.new_shapes.less': 'less time for new batch shapes',
+    'compare.rest.lengths': 'rows of different lengths',
+    'compare.rest.settings': 'different settings',
+    'compare.rest.versions': 'different versions',
+    'compare.rest.new_shapes': 'the cost of new batch shapes',
+    'compare.rest.unexplained': 'unexplained',
 
     # The losses
     'compare.loss.unknown': 'Loss: there are no steps for which both runs logged one.',

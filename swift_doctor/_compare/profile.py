@@ -48,14 +48,19 @@ class Prices(NamedTuple):
     fixed: float
     linear: float
     quadratic: float
-    error: float  # of the last two, as a share of them
+    for_padding: float  # the part of `linear` that goes to all of its padding
+    padding: float  # positions for each token
+    error: float  # of what lengths cost, as a share of it
 
     def times(self, factor: float) -> Prices:
         """The same step, if its lengths cost so many times as much of it."""
         of_lengths = self.linear + self.quadratic
         factor = min(max(factor, 0), 1 + self.fixed / of_lengths)
-        fixed = max(0, self.fixed + (1 - factor) * of_lengths)
-        return Prices(fixed, factor * self.linear, factor * self.quadratic, self.error)
+        return self._replace(
+            fixed=max(0, self.fixed + (1 - factor) * of_lengths),
+            linear=factor * self.linear,
+            quadratic=factor * self.quadratic,
+            for_padding=factor * self.for_padding)
 
 
 class SlowRank(NamedTuple):
@@ -101,10 +106,10 @@ def profile_over(measured: Measured, cells: Spans) -> Profile:
         imbalance = mean(positions.max(0)) / max(1, mean(positions.mean(0))) if timeline.ranks else None
         counted = Work(rows, mean(tokens) / rows, mean(positions.sum(0)) / mean(own_tokens.sum(0)), imbalance)
     prices, lengths = None, speed.parts.lengths
-    if counted and (error := _error_of_prices(timeline, speed)):
+    if counted and counted.padding and (error := _error_of_prices(timeline, speed)):
         linear, quadratic = mean(lengths['tokens'] + lengths['padding']), mean(lengths['squared_lengths'])
         fixed = mean(timeline.total) - sum(costs.values()) - linear - quadratic
-        prices = Prices(max(0, fixed), linear, quadratic, error)
+        prices = Prices(max(0, fixed), linear, quadratic, mean(lengths['padding']), counted.padding, error)
     return Profile(
         side=side,
         seconds=spans.means(timeline.total, cells),

@@ -45,7 +45,7 @@ def headline(comparison: Comparison) -> str:
 def cause_line(main: Share) -> str:
     if main.certainty is Certainty.UNKNOWN:
         return say('compare.cause.unknown')
-    return say(f'compare.cause.{main.certainty.value}', cause=_with_details(say(f'compare.of.{main.cause}'), main))
+    return say(f'compare.cause.{main.certainty.value}', cause=_named(main))
 
 
 def _heading(label: str, summary: Summary) -> str:
@@ -72,7 +72,9 @@ def _work_sentences(comparison: Comparison) -> Iterator[str]:
         yield say(f'compare.work.{comparison.work}.{comparison.verdict}' if comparison.work else 'compare.work.unknown')
 
 
-def _with_details(words: str, share: Share) -> str:
+def _named(share: Share) -> str:
+    direction = 'more' if share.seconds > 0 else 'less'
+    words = say(f'compare.rest.{share.cause}' if share.part == 'rest' else f'compare.part.{share.part}.{direction}')
     if share.rank is not None:
         words = say('speed.on_rank', cause=words, rank=share.rank)
     if not share.suspects:
@@ -124,12 +126,7 @@ def _share_lines(shares: Sequence[Share]) -> Iterator[str]:
 
 
 def _part(share: Share) -> str:
-    if share.part == 'rest':
-        words = say(f'compare.of.{share.cause}')
-    else:
-        words = say(f'compare.part.{share.part}.{"more" if share.seconds > 0 else "less"}')
-    words = _with_details(words, share)
-    return say('compare.likely', what=words) if share.certainty is Certainty.LIKELY else words
+    return say('compare.likely', what=_named(share)) if share.certainty is Certainty.LIKELY else _named(share)
 
 
 def _loss_line(losses: Losses | None) -> str:

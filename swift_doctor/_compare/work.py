@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .profile import Prices, Profile, Work
 
 _ESTIMATE_ERROR = 1.1  # The rows of some steps may be this much longer or shorter than the mean of their dataset.
+_LEAST_OF_STEP = 1e-3  # A fit may give all of a step to its padding, and no step takes no time.
 
 
 class Factors(NamedTuple):
@@ -89,12 +90,14 @@ def _by_prices(prices: Prices, change: WorkChange, are_of_b: bool) -> list[float
     sign = -1 if are_of_b else 1
     rows, lengths, padding, imbalance = (factor**sign for factor in change.factors)
     after_lengths = rows * lengths * (prices.linear + prices.quadratic * lengths)
-    stages = [
-        rows * (prices.linear + prices.quadratic), after_lengths, after_lengths * padding,
-        after_lengths * padding * imbalance
-    ]
+    after_padding = after_lengths * padding
+    if padding < 1 < prices.padding:  # The cost of its own padding is known. It can exceed that of tokens.
+        gone = min(1, prices.padding * (1 - padding) / (prices.padding - 1))
+        after_padding = after_lengths - rows * lengths * gone * prices.for_padding
+    stages = [rows * (prices.linear + prices.quadratic), after_lengths, after_padding, after_padding * imbalance]
     fixed = prices.fixed * change.micro_batches**sign
-    seconds = [prices.fixed + prices.linear + prices.quadratic, *(fixed + stage for stage in stages)]
+    step = prices.fixed + prices.linear + prices.quadratic
+    seconds = [step, *(max(fixed + stage, _LEAST_OF_STEP * step) for stage in stages)]
     return [sign * math.log(after / before) for before, after in zip(seconds, seconds[1:])]
 
 
