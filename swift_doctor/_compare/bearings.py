@@ -3,6 +3,7 @@ from __future__ import annotations
 
 import re
 
+VERSIONS = ('ms-swift', 'torch', 'transformers', 'peft', 'deepspeed_version')
 # The first row that has a name counts. A `*` stands for any letters.
 _NAMES = {
     'rows':
@@ -39,11 +40,10 @@ _NAMES = {
     'patch':
     'patch',
     'versions':
-    'ms-swift torch transformers peft deepspeed_version',
+    ' '.join(VERSIONS),
 }
 _PATTERNS = {bearing: re.compile('|'.join(names.replace('*', r'\w*').split())) for bearing, names in _NAMES.items()}
 BEARINGS = tuple(_NAMES)
-VERSIONS = tuple(_NAMES['versions'].split())
 
 
 def bearing_of(name: str) -> str | None:

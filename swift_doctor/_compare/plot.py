@@ -44,7 +44,7 @@ def _figure(comparison: Comparison) -> Figure:
     title = [headline(comparison), *map(cause_line, comparison.shares[:1])]
     axes[0].set_title('\n'.join(map(wrapped, title)), loc='left', fontsize='medium')
     handles = {label: line for axis in axes for line, label in zip(*axis.get_legend_handles_labels())}
-    figure.legend(handles.values(), handles.keys(), loc='outside lower left', ncols=2, frameon=False)
+    axes[-1].legend(handles.values(), handles, loc='upper left', bbox_to_anchor=(0, -0.25), ncols=2, frameon=False)
     return figure
 
 
