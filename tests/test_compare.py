@@ -305,6 +305,23 @@ def test_versions_come_from_the_console_the_records_and_the_checkpoint(tmp_path)
     assert compared(folder, other)['differences'] == {**expected, 'torch': ['2.9.0+cu128', '2.10.0']}
 
 
+def test_the_checkpoint_that_a_run_resumed_does_not_show_its_versions(tmp_path):
+    checkpoint = tmp_path / 'a' / 'checkpoint-100'
+    stock(checkpoint.parent), checkpoint.mkdir()
+    for name in ('trainer_state.json', 'model.safetensors', 'optimizer.pt'):
+        (checkpoint / name).write_text('{}')
+    (checkpoint / 'config.json').write_text('{"transformers_version": "4.57.0"}')
+    resumed = stock(tmp_path / 'b', first=100, resume_from_checkpoint=str(checkpoint))
+    assert [read_side(str(path)).setup.get('transformers') for path in (checkpoint.parent, resumed)] == ['4.57.0', None]
+
+
+def test_a_patched_excerpt_against_a_stock_folder(tmp_path):
+    keys = {'loss': 1, 'step_time(s)': 20, 'step_tokens': 16000, 'step_len_mean': 1000, 'step_len_max': 1000}
+    lines = ({**keys, 'global_step/max_steps': f'{step}/99', 'elapsed_time': f'{20 * step}s'} for step in range(20, 90))
+    report = compared(stock(tmp_path / 'a', length=500), write_log(tmp_path, '\n'.join(map(json.dumps, lines))))
+    assert (*verdict(report), report['tokens_ratio']) == ('slower', 'lengths', 'likely', approx(2))
+
+
 def test_what_one_run_does_not_show_is_no_difference(tmp_path):
     excerpt = write_log(tmp_path, ''.join(console_lines(np.full(100, 20.), 100)))
     report = compared(stock(tmp_path / 'a', swift_version='4.6.0', attn_impl='sdpa'), excerpt)

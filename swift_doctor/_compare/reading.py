@@ -90,12 +90,13 @@ def _variables(logged: Logged, ranks: Sequence[Rank]) -> dict[str, Any]:
 
 
 def _of_checkpoint(run: RunFacts, arguments: Mapping[str, Any]) -> dict[str, str]:
-    """An adapter that was loaded keeps the version that first saved it."""
-    if run.checkpoint is None:
+    """Only of one that it wrote: a resume may follow an upgrade. A loaded adapter keeps the version that made it."""
+    own = [each for each in run.checkpoints or () if each.is_seen and each.step > (run.start or 0)]
+    if not own:
         return {}
     versions = {}
     for name, (file, key) in _VERSIONS_IN_CHECKPOINT.items():
-        path = Path(run.checkpoint, file)
+        path = Path(own[-1].path, file)
         with suppress(OSError, ValueError, KeyError, TypeError, DoctorError):  # Then the version is not known.
             if path.is_file() and path.stat().st_size <= MOST_JSON_BYTES:
                 versions[name] = str(parse_json(path.read_text(encoding='utf-8'), path)[key])

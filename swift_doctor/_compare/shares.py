@@ -96,11 +96,12 @@ def _measured(pair: Pair) -> Iterator[Share]:
 
 
 def _of_work(pair: Pair) -> Iterator[Share]:
-    a_seconds, b_seconds = (
-        max(each.mean_seconds - sum(each.costs[cause]
-                                    for cause in _known_of_both(pair)), _LEAST_COMPUTE_SHARE * each.mean_seconds)
-        for each in (pair.a, pair.b))
-    priced = price_work(pair.work, pair.a, pair.b, (a_seconds, b_seconds))
+
+    def compute_seconds(profile: Profile) -> float:
+        measured = sum(profile.costs[cause] for cause in _known_of_both(pair))
+        return max(profile.mean_seconds - measured, _LEAST_COMPUTE_SHARE * profile.mean_seconds)
+
+    priced = price_work(pair.work, pair.a, pair.b, (compute_seconds(pair.a), compute_seconds(pair.b)))
     for part, seconds in priced.seconds.items():
         share = pair.share(part, 'lengths', seconds, Certainty.SHOWN if priced.is_measured else Certainty.LIKELY)
         # A dataset or a limit acts through the lengths of the rows. The other settings arrange the same rows.

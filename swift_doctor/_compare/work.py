@@ -56,8 +56,9 @@ def _mixed(a: Profile, b: Profile) -> tuple[Work, Work]:
     """A count has the sequences inside a pack or a pair, where the arguments have one row. So rows go by arguments."""
 
     def by_arguments(profile: Profile) -> Work:
-        rows, tokens = profile.nominal.rows, (profile.counted or profile.nominal).tokens
-        return Work(rows, tokens / rows if rows and tokens else None)
+        work = profile.counted or profile.nominal
+        rows = profile.nominal.rows or work.rows
+        return Work(rows, work.tokens / rows if rows and work.tokens else None)
 
     return by_arguments(a), by_arguments(b)
 
