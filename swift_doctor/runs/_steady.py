@@ -18,7 +18,7 @@ _VALUE = re.compile(r'''(['"]([^'"]+)['"]: *['"]?)([^,'"}]*)''')
 _LABEL = re.compile(r'%(?:(?<=: ...%)|(?<=: ..%)|(?<=: .%))')
 _DURATION = r'(?:(\d{1,4})d )?(?:(\d{1,6})h )?(?:(\d{1,6})m )?(\d{1,9})s'
 _STEP_KEY, _TIME_KEY = 'global_step/max_steps', 'elapsed_time'
-_NUMBER_KEYS = ('loss', 'grad_norm', *COLUMNS)
+_NUMBER_KEYS = ('grad_norm', *COLUMNS)
 
 
 class Points(NamedTuple):

@@ -17,9 +17,9 @@ BAR = re.compile(r'%(?:\|[^|\n]{0,1200}\|)? *(\d{1,9})/(\d{1,9}) +\[(?:(\d{1,3})
                  r'[^\]\ni]{0,40}(?:(?<=s/)it|it/s)')
 METRICS = re.compile(r'''\{['"][^{}]{1,8000}\}''')
 PATCH_KEYS = (LogKey.TIME, LogKey.TOKENS, LogKey.LEN_MEAN, LogKey.LEN_MAX, LogKey.PADDING_RATIO, LogKey.NEW_SHAPES)
-COLUMNS = (*PATCH_KEYS, 'memory(GiB)', 'train_speed(s/it)', 'train_speed(iter/s)')
+COLUMNS = (*PATCH_KEYS, 'loss', 'memory(GiB)', 'train_speed(s/it)', 'train_speed(iter/s)')
 _STEP_KEYS = ('global_step/max_steps', 'global_step', 'current_steps', 'iteration', 'step')
-_KEYS = ('loss', 'grad_norm', *_STEP_KEYS, 'total_steps', 'elapsed_time', 'eval_runtime', 'eval_loss', 'train_runtime',
+_KEYS = ('grad_norm', *_STEP_KEYS, 'total_steps', 'elapsed_time', 'eval_runtime', 'eval_loss', 'train_runtime',
          'reward', 'rewards/margins', *COLUMNS)
 _FIELD = re.compile(rf'''['"]({'|'.join(map(re.escape, _KEYS))})['"]: *['"]?([^,'"}}]*)''')
 _DURATION = re.compile(r'(?:(\d{1,4})d *)?(?:(\d{1,6})h *)?(?:(\d{1,6})m *)?(\d{1,9}(?:\.\d+)?)s')
