@@ -12,6 +12,7 @@ from ._secrets import HIDDEN as _HIDDEN
 from ._secrets import is_secret_name as _is_secret_name
 from ._secrets import learn_secrets as _learn_secrets  # noqa: F401
 from ._secrets import redacted as _redacted
+from ._width import shortened as _shortened
 
 # Control characters but for the line feed, invisible direction overrides, and halves of broken UTF-16.
 _UNSAFE = re.compile('[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]')
@@ -34,8 +35,8 @@ def json_text(value: object) -> str:
 
 
 def one_line(text: str, width: int) -> str:
-    text = ' '.join(printable(text).split())
-    return text if len(text) <= width else text[:width - 3] + '...'
+    """`width` is in columns of a terminal."""
+    return _shortened(' '.join(printable(text).split()), width)
 
 
 def _without_secrets(value: Any, is_secret: bool = False) -> Any:

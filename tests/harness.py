@@ -134,6 +134,7 @@ def _as_a_command(env=()):
 def _doctor_main(argv, prefix, env, cwd, encoding):
     from swift_doctor.cli import main
     _as_a_command(env)
+    sys.path[:0] = filter(None, env.get('PYTHONPATH', '').split(os.pathsep))
     os.chdir(cwd or '.')
     _redirect(f'{prefix}.out', [1])
     _redirect(f'{prefix}.err', [2])

@@ -37,6 +37,9 @@ def check(model, dataset, tmp_path):
     return run
 
 
+PADDED = {'SWIFT_PADDING_FREE': '0'}
+
+
 def slowest_positions(run):
     steps = zip(*(run.records('step', rank) for rank in range(len(run.codes))))
     return sum(max(each['padded'] for each in step) for step in steps)
@@ -59,15 +62,15 @@ def test_it_foretells_a_run_and_what_other_settings_gain(check, train, model, da
     assert 'heaviest micro-batch' in (tmp_path / 'plot.svg').read_text()
 
     for gain in foretold['gains']:
-        words = shlex.split(gain['flags'].replace('flash_attn', 'sdpa'))
+        words = [] if gain['setting'] == 'patch' else shlex.split(gain['flags'].replace('flash_attn', 'sdpa'))
         more = dict(zip((name[2:] for name in words[::2]), words[1::2]))
-        other = train(ranks=2, plants=[plants.allow_packing()], **flags, **more).ok()
+        other = train(ranks=2, plants=[plants.allow_packing()], env=PADDED if words else {}, **flags, **more).ok()
         saved = 1 - slowest_positions(other) / slowest_positions(run)
         if gain['setting'] == 'packing':
             assert 0 < saved <= gain['saved'] and gain['steps'] == pytest.approx(len(other.logs), abs=1)
         else:
             assert gain['saved'] == pytest.approx(saved)
-    assert len(foretold['gains']) == 3
+    assert len(foretold['gains']) == 4
 
     config = {**CPU_FLAGS, **flags, 'model': str(model), 'dataset': [str(dataset)], 'ENV': {'NPROC_PER_NODE': 2}}
     (tmp_path / 'sft.yaml').write_text(yaml.safe_dump(config))
@@ -244,3 +247,25 @@ def test_the_forms_of_a_command(tmp_path):
 def test_a_wrong_command_gets_its_cause(tmp_path, words, message):
     result = forked_doctor(tmp_path, 'check', *words.split())
     assert result.returncode == 1 and re.search(message, result.stderr) and 'Traceback' not in result.stderr
+
+
+SHAPES = """
+import torch
+embed = torch.nn.functional.embedding
+torch.nn.functional.embedding = lambda ids, *args: print(*ids.shape, file=open(__file__ + '.txt', 'a')) or embed(ids, *args)
+"""
+
+
+def test_with_the_patch_it_foretells_and_rehearses_flattened_batches(check, train, patched_root, zero, tmp_path):
+    flags, patched = dict(per_device_train_batch_size=2, max_steps=20), {'PYTHONPATH': str(patched_root)}
+    (plugin := tmp_path / 'shapes.py').write_text(SHAPES)
+    foretold, run = check('--rehearse', env=patched, external_plugins=plugin, **flags), train(**flags).ok()
+    tokens, padded = (sum(each[name] for each in run.records('step')) for name in ('tokens', 'padded'))
+    assert 0 < foretold['padding_ratio'] == pytest.approx(1 - tokens / padded) and 'flattens' in foretold['notes'][0]
+    heaviest = foretold['heaviest'][0]
+    assert heaviest['padded'] == max(each['padded'] for each in run.records('step'))
+    heights = {line.split()[0] for line in Path(f'{plugin}.txt').read_text().splitlines()}
+    assert foretold['rehearsal']['passed'] and '1' in heights
+    assert check(env=patched, deepspeed='zero3', **flags)['padding_ratio'] == foretold['padding_ratio']
+    for aside in (dict(neftune_noise_alpha=5), dict(deepspeed=zero(1)), dict(variables=['SWIFT_PADDING_FREE=0'])):
+        assert check(env=patched, **aside, **flags)['padding_ratio'] > 3 * foretold['padding_ratio']

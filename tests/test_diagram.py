@@ -14,7 +14,7 @@ IN_THE_RANK = {
     None: '__init__ messages _signals hooks step_tracker',  # what all use, and what is kept for compatibility
 }
 IN_THE_TOOL = {'cli': 'cli', '_commands': 'cli', 'entry': 'explain', 'words': None}
-COMMANDS = ('patching', 'export', 'rows', 'demo', '_replay', '_check')
+COMMANDS = ('patching', 'export', 'rows', 'demo', '_replay', '_check', '_compare')
 
 
 def box_of(module):

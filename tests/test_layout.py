@@ -6,6 +6,7 @@ from hypothesis import given, strategies
 from swift_doctor._catalogue import CHINESE
 from swift_doctor._layout import columns, lines_of, wrapped
 from swift_doctor._width import shortened, width_of
+from swift_doctor.text import one_line
 
 
 def on_gbk(text):
@@ -40,3 +41,4 @@ def test_columns_and_cuts():
     assert [width_of(text) for text in ('训练a', 'ｱ', 'e\u0301', '，')] == [5, 1, 1, 2]
     assert [shortened('一二三四', width) for width in (8, 7, 6)] == ['一二三四', '一二...', '一...']
     assert [shortened('abcdefgh', width) for width in (8, 7)] == ['abcdefgh', 'abcd...']
+    assert one_line('一二\n三四五', 8) == '一二 ...'

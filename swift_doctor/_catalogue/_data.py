@@ -112,6 +112,9 @@ ENGLISH = {
 
     # rows
     'rows.bar': 'Encoding {name}',
+    'rows.unit': ' rows',
+    'rows.note': '{doubt}.',
+    'join.reasons': '; ',
     'rows.no_arguments': "There is no readable args.json. Add the first node's run folder, which has it.",
     'rows.no_such_rank': 'There are no records of rank {rank}, only of {ranks}.',
     'rows.rank_beyond': 'There is no rank {rank}: the run had {count}, counted from 0.',
@@ -185,6 +188,9 @@ ENGLISH = {
         'are for a run folder.',
     'check.offers_sample': 'For a quick answer from a part of them, add --sample {rows}.',
     'check.no_sample': 'The dataset is not lazy, so all rows were encoded: each one that is dropped moves the others.',
+    'check.flattened':
+        'These figures assume that the patch flattens batches with much padding. Your own code can keep it from that; '
+        'one line at the start of training says whether it does.',
     'check.needs_flash': 'ms-swift refuses --padding_free and --packing without --attn_impl flash_attn.',
     'check.no_split':
         'No rows are split off for validation, because the run never evaluates (--eval_strategy follows '

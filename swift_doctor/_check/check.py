@@ -20,6 +20,7 @@ from .._replay.settings import Settings
 from ..errors import DoctorError
 from ..runs.discovery import discover
 from ..runs.records import read_ranks
+from .flattening import is_patched, patch_would_flatten
 from .gains import find_gains
 from .plan import Plan, make_plan
 from .problems import broken_lines, find_problems
@@ -74,6 +75,7 @@ def _read(request: Request) -> tuple[Settings, Command | None, str]:
 
 
 def _examine(replay: Replay, request: Request, tell: Tell) -> tuple[Report, Plan | None]:
+    replay.is_flattened = is_patched() and patch_would_flatten(replay)
     notes = list(_notes(replay, request.sample))
     if len(replay.train) < len(replay.schedule.first_ranks):
         too_few = say('order.too_few_rows', rows=len(replay.train), ranks=replay.schedule.world_size)
@@ -127,6 +129,8 @@ def _notes(replay: Replay, sample_size: int | None) -> Iterator[str]:
         yield say('check.no_sample')
     if replay.args.padding_free and not str(values.get('attn_impl')).startswith('flash'):
         yield say('check.needs_flash')
+    if replay.is_flattened:
+        yield say('check.flattened')
     if values.get('split_dataset_ratio') and not values.get('val_dataset') and not replay.args.split_dataset_ratio:
         yield say('check.no_split')
     if replay.lacks_variables:

@@ -146,6 +146,8 @@ def _gain_lines(gains: Sequence[Gain], totals: Totals) -> Iterator[str]:
     if gains:
         yield say('report.gains')
     for gain in gains:
+        if gain.saved < _LEAST_GAIN and gain.setting == 'patch':  # It is no flag, and is not only for speed.
+            continue
         if gain.saved < _LEAST_GAIN:
             yield '  ' + say('gain.none', setting=gain.setting)
         elif gain.setting == 'packing':

@@ -1,7 +1,7 @@
 """`explain --replay`: the facts of a run, with the micro-batches that a replay adds to them."""
 from __future__ import annotations
 
-from .._catalogue import say
+from .._catalogue import in_sequence, say
 from ..errors import DoctorError
 from ..explain._findings import Diagnosis
 from ..explain._pipeline import diagnose_runs, facts_of_runs
@@ -36,7 +36,7 @@ def _replayed_batches(files: AttemptFiles, moved: Moved, tell: Tell) -> Replayed
         if not len(batches.step):
             raise DoctorError(say('order.no_steps'))
         if past.verdict.doubts:
-            raise DoctorError(say('past.in_doubt', doubts=' '.join(past.verdict.doubts)))
+            raise DoctorError(say('past.in_doubt', doubts=in_sequence(past.verdict.doubts)))
         for remark in past.remarks():
             tell(remark)
         table = as_table(batches, work_of(batches, replay.train.rows, replay.layout))

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
-from .._catalogue import say
+from .._catalogue import listed, say
 from ..runs._attempts import AttemptFiles, read_runs
 from ..runs._saved_command import working_folder
 from ..runs.discovery import Sources
@@ -36,7 +36,7 @@ class PastRun:
         return batches
 
     def remarks(self) -> list[str]:
-        remarks = [say('past.checked', what=', '.join(self.verdict.checked))] if self.verdict.checked else []
+        remarks = [say('past.checked', what=listed(self.verdict.checked))] if self.verdict.checked else []
         return remarks + [say('past.variables')] * self.replay.lacks_variables
 
 
@@ -51,6 +51,7 @@ def past_attempt(files: AttemptFiles, moved: Moved, tell: Tell) -> Iterator[Past
     began = _began(files.sources)
     logged, settings, folder = _settings_and_folder(files)
     with as_in_the_run(folder, settings.variables), replaying(settings, moved, tell) as replay:
+        replay.is_flattened = logged.is_flattened or any(Kind.PADDING_FREE in rank.last for rank in files.ranks)
         yield PastRun(replay, logged, verify_dataset(replay, logged, began, moved), may_have_skipped=bool(files.ranks))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from swift_patch.diagnostics.batches import row_sequences
-from .._catalogue import say
+from .._catalogue import in_sequence, say
 from ..errors import DoctorError
 from .batches import Batches
 from .logged import Line, Logged
@@ -35,7 +35,7 @@ class Contradiction(DoctorError):
         reasons = [say('verify.plugin_moved', path=path) for path in replay.missing_plugins]
         if replay.args.model_meta.is_multimodal:
             reasons.append(say('verify.variables'))
-        super().__init__(' '.join([say('verify.contradiction', what=what), *reasons]))
+        super().__init__(in_sequence([say('verify.contradiction', what=what), *reasons]))
 
 
 def verify_dataset(replay: Replay, logged: Logged, began: float | None, moved: Moved) -> Verdict:

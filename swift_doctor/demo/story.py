@@ -70,7 +70,8 @@ def _tell_the_story(folder: Path, scratch: Path) -> dict[str, Outcome]:
         saved_at = len(stock.logged_steps()) // _SAVE_STEPS * _SAVE_STEPS
         checkpoint = Path('stock', f'checkpoint-{saved_at}')
         _print(f'$ swift-doctor apply\n$ swift sft ... --resume_from_checkpoint {checkpoint}')
-        auto = SftRun(patched, folder / 'auto', dict(flags, resume_from_checkpoint=folder / checkpoint), variables, False)
+        auto = SftRun(patched, folder / 'auto', dict(flags, resume_from_checkpoint=folder / checkpoint), variables,
+                      False)
         _follow(auto, saved_at)
     return {run.output_dir.name: _outcome(run) for run in (stock, auto, recover)}
 

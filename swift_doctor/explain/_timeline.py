@@ -145,7 +145,7 @@ def _from_step_keys(log: LoggedSteps) -> Timeline:
         'tokens': tokens,
         'squares': tokens * mean,
         'padded': padded,
-        'area': padded * longest,
+        'area': padded * mean * padded / tokens.clip(1),  # By the mean width, so that no padding costs nothing.
         'new_shapes': column(LogKey.NEW_SHAPES) / (steps[keep] - steps[keep - 1]),
     }
     work = np.stack([features[name] for name in FEATURES], axis=-1)[np.newaxis]  # All ranks are logged as one.

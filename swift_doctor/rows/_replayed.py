@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from swift_patch.diagnostics._row_ids import content_hash, token_hashes
-from .._catalogue import say
+from .._catalogue import in_sequence, say
 from .._replay.batches import Batches, work_of
 from .._replay.environment import Tell
 from .._replay.past import PastRun, past_attempt
@@ -44,7 +44,7 @@ def replayed_listing(files: AttemptFiles, question: Question, moved: Moved, tell
         listing = _listing(past.replay, _of_rank(batches, past.replay, suspects.rank), suspects, question)
         listing.notes += [*suspects.notes, *past.remarks()]
     if doubts := [*past.verdict.doubts, *suspects.doubts]:
-        listing.doubts, listing.problem = doubts, say('rows.not_certain', doubts=' '.join(doubts))
+        listing.doubts, listing.problem = doubts, say('rows.not_certain', doubts=in_sequence(doubts))
     return listing
 
 
@@ -89,7 +89,8 @@ def _listing(replay: Replay, batches: Batches, suspects: Suspects, question: Que
     found = _describe(replay, table, wanted.tolist(), question.in_full, listing)
     holders = np.repeat(np.arange(len(batches.sizes)), batches.sizes)
     lengths = table.rows['first'].clip(table.rows['second'])[batches.rows]
-    by_weight = [holders, -work_of(batches, table.rows, replay.layout).padded[holders]]
+    layout = replay.evaluation_layout if suspects.is_validation else replay.layout
+    by_weight = [holders, -work_of(batches, table.rows, layout).padded[holders]]
     for at in np.lexsort([-lengths,
                           *(by_weight if len(suspects.steps) > 1 or suspects.is_validation else [])]).tolist():
         position, holder = int(batches.rows[at]), holders[at]

@@ -10,7 +10,7 @@ from typing import Any
 
 from swift_patch.diagnostics._row_ids import content_hash
 from swift_patch.diagnostics._schema import Kind
-from .._catalogue import say
+from .._catalogue import listed, say
 from .._replay.environment import Tell, as_in_the_run
 from .._replay.logged import logged_in
 from .._replay.past import recorded_variables
@@ -74,7 +74,7 @@ def _recorded_listing(files: AttemptFiles, question: Question, moved: Moved, tel
     variables = recorded_variables(ranks) if has_variables else logged_in(files.logs).variables
     with as_in_the_run(start.get('cwd'), variables):
         sources = sources_of(saved, moved.datasets)
-        missing = ', '.join(source.name for source in sources if source.is_missing)
+        missing = listed(source.name for source in sources if source.is_missing)
         if all(source.is_missing for source in sources):
             raise DoctorError(say('places.dataset_moved', path=missing))
         encoder = Encoder(saved, start, moved.model, tell)
@@ -96,8 +96,8 @@ def _search(source: Source, encoder: Encoder, listing: Listing, keeps_rows: bool
     """Adds the source's matches to the listing, and says what stood in the way."""
     wanted, matches, failures, first_error = {row.hashes for row in listing.rows}, [], 0, None
     try:
-        with tqdm(
-                desc=one_line(say('rows.bar', name=Path(source.name).name), 50), unit=' rows', mininterval=0.5) as bar:
+        title = one_line(say('rows.bar', name=Path(source.name).name), 50)
+        with tqdm(desc=title, unit=say('rows.unit'), mininterval=0.5) as bar:
             for number, row in read_rows(source, encoder.args):
                 bar.total = source.total
                 bar.update()
@@ -131,9 +131,9 @@ def _add_lines(source: Source, candidates: Collection[Candidate], loaded_all: bo
 def _conclude(listing: Listing, doubts: list[str], lacks_variables: bool) -> None:
     lost = sum(not listing.candidates[row.hashes] for row in listing.rows)
     if not lost:
-        listing.notes += [f'{doubt}.' for doubt in doubts]
+        listing.notes += [say('rows.note', doubt=doubt) for doubt in doubts]
     else:
-        reasons = '; '.join(doubts) or say('rows.something_changed')
+        reasons = say('join.reasons').join(doubts) or say('rows.something_changed')
         listing.problem = say('rows.lost', lost=lost, count=len(listing.rows), reasons=reasons)
         if lacks_variables:
             listing.problem = say('rows.lost_by_variables', lost=lost, count=len(listing.rows), reasons=reasons)

@@ -122,6 +122,8 @@ def _variables(files: AttemptFiles) -> Iterator[tuple[str, str]]:
         yield from ((name, str(value)) for name, value in recorded.items() if MEDIA_VARIABLE.fullmatch(name))
         if rank.start.get('guard') in _OTHER_GUARDS:
             yield 'SWIFT_SDPA_GUARD', rank.start['guard']
+        if rank.start.get('padding_free') == '0':
+            yield 'SWIFT_PADDING_FREE', '0'
 
 
 def _unknown_variables(files: AttemptFiles, world_size: int, here: int, is_multimodal: bool | None) -> Iterator[str]:

@@ -1,11 +1,11 @@
-"""What stock ms-swift prints about one attempt: its arguments, and the figures that a replay is checked against."""
+"""What ms-swift prints about one attempt: its arguments, and the figures that a replay is checked against."""
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from swift_patch.diagnostics._schema import MEDIA_VARIABLE
+from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
 from .decoding import readable
 
 RANK_LINE = r'rank: (-?\d{1,6}), local_rank: -?\d{1,6}, world_size: (\d{1,9})(?:, local_world_size: (\d{1,9}))?'
@@ -26,6 +26,7 @@ _OF_THE_DATA = {
     'first_row': re.compile(r'INPUT_IDS\] \[([-\d, ]+)\]'),
     'lengths': re.compile(r'Dataset Token Length: ' + _SPREAD),
     'summary': re.compile(r'"train_dataset": "' + _SPREAD),
+    'flattened': re.compile(rf'\[diagnostics:{Kind.PADDING_FREE} '),
 }
 _LINE = re.compile(r'''(?<!\}, )(?<!": \[)\{['"]loss['"][^{}]{1,8000}\}''')  # but not in the history at the end
 _POSITION = re.compile(r'''global_step/max_steps['"]: ['"](\d{1,9})/(\d{1,9})''')

@@ -99,6 +99,9 @@ CHINESE = {
 
     # rows
     'rows.bar': '正在编码 {name}',
+    'rows.unit': ' 条',
+    'rows.note': '{doubt}。',
+    'join.reasons': '；',
     'rows.no_arguments': '没有可读取的 args.json。请加上主节点的输出目录，该文件在那里。',
     'rows.no_such_rank': '没有 rank {rank} 的记录，只有这些 rank 的：{ranks}。',
     'rows.rank_beyond': '不存在 rank {rank}：这次训练共有 {count} 个 rank，从 0 开始编号。',
@@ -164,6 +167,8 @@ CHINESE = {
         '请在训练命令前加上 --，即 `swift-doctor check -- swift sft ...`。check 自己的 --dataset 和 --model 只用于输出目录。',
     'check.offers_sample': '如果想抽样快速得到结果，请加上 --sample {rows}。',
     'check.no_sample': '该数据集不是延迟编码的，因此编码了全部样本：每丢弃一条，其他样本的位置都会变。',
+    'check.flattened':
+        '这些数字假定补丁会把填充较多的 batch 拼成一行。你自己的代码可能使它不生效；训练开始时会有一行日志说明是否生效。',
     'check.needs_flash': '不设置 --attn_impl flash_attn 时，ms-swift 不接受 --padding_free 和 --packing。',
     'check.no_split': '这次训练从不评估（--eval_strategy 跟随 --save_strategy），所以不会切分出验证集。',
     'check.resumed': '训练从第 {step} 步之后恢复。token 数和 micro-batch 都从那里开始统计。',
