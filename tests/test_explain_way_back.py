@@ -213,6 +213,15 @@ def test_weights_from_before_a_nan(train, patched_root, tmp_path):
     assert again['attempts'][1]['changes'] == {'resume_only_model': [None, 'true']}
 
 
+def test_the_command_of_preference_training(train, pairs, stock_root, tmp_path):
+    flags = dict(command='rlhf', rlhf_type='dpo', dataset=pairs, split_dataset_ratio=0.1, **SAVING)
+    crashed = train(stock=True, plants=[plants.fault(action='raise', where='save', at=2)], **flags)
+    command = explained(crashed.folder)['way_back']['command']
+    run_forked(command, stock_root, tmp_path / 'resumed').ok()
+    before, after = (json.loads((crashed.folder / f'checkpoint-{step}/args.json').read_text()) for step in (2, 4))
+    assert {name for name in before if before[name] != after[name]} - _NEVER_GIVEN == {'resume_from_checkpoint'}
+
+
 def test_a_logged_nan_may_be_as_old_as_the_line_before(edited):
     edited()
     for step in (1, 3, 4):
