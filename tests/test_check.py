@@ -251,8 +251,8 @@ def test_a_wrong_command_gets_its_cause(tmp_path, words, message):
 
 SHAPES = """
 import torch
-embed = torch.nn.functional.embedding
-torch.nn.functional.embedding = lambda ids, *args: print(*ids.shape, file=open(__file__ + '.txt', 'a')) or embed(ids, *args)
+embed, file = torch.nn.functional.embedding, open(__file__ + '.txt', 'a', buffering=1)
+torch.nn.functional.embedding = lambda ids, *args: print(*ids.shape, file=file) or embed(ids, *args)
 """
 
 

@@ -1,4 +1,4 @@
-"""The commands of the README and the FAQ, the demo and the examples, with swift-doctor installed outside the checkout."""
+"""The README's and the FAQ's commands, the demo and the examples, with swift-doctor installed outside the checkout."""
 import dataclasses
 import os
 import pytest

@@ -40,7 +40,7 @@ def _lengths_to_flatten(inputs: Inputs) -> Optional[List[int]]:
 
 
 def flattened(inputs: Inputs, template: Any) -> Optional[Inputs]:
-    """The tensors that `--padding_free true` gives for these rows, and their lengths. None to leave them as they are."""
+    """The tensors that `--padding_free true` gives for these rows, and their lengths. None leaves them as they are."""
     lengths = _lengths_to_flatten(inputs)
     if lengths is None:
         return None

@@ -18,8 +18,8 @@ from .._replay.places import Moved
 from .._replay.replay import Replay, replaying
 from .._replay.settings import Settings
 from ..errors import DoctorError
+from ..runs._attempts import read_runs
 from ..runs.discovery import discover
-from ..runs.records import read_ranks
 from .flattening import is_patched, patch_would_flatten
 from .gains import find_gains
 from .plan import Plan, make_plan
@@ -64,7 +64,8 @@ def _read(request: Request) -> tuple[Settings, Command | None, str]:
     words = request.words
     if os.path.isdir(words[0]) and all(map(os.path.exists, words)):
         sources = discover(words)
-        _, settings, folder = settings_and_folder(sources, read_ranks(sources.record_files[:1]))
+        attempts = read_runs(replace(sources, record_files=sources.record_files[:1]))[0]  # One rank tells enough.
+        _, settings, folder = settings_and_folder(attempts[-1])
         return replace(settings, world_size=request.ranks or settings.world_size), None, folder
     if request.datasets or request.model:
         raise DoctorError(say('check.needs_dashes'))

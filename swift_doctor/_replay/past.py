@@ -4,7 +4,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
 from .._catalogue import listed, say
@@ -49,19 +49,14 @@ def past_run(sources: Sources, moved: Moved, tell: Tell) -> AbstractContextManag
 def past_attempt(files: AttemptFiles, moved: Moved, tell: Tell) -> Iterator[PastRun]:
     """Its files must have been read for a replay."""
     began = _began(files.sources)
-    logged, settings, folder = _settings_and_folder(files)
+    logged, settings, folder = settings_and_folder(files)
     with as_in_the_run(folder, settings.variables), replaying(settings, moved, tell) as replay:
         replay.is_flattened = logged.is_flattened or any(Kind.PADDING_FREE in rank.last for rank in files.ranks)
         yield PastRun(replay, logged, verify_dataset(replay, logged, began, moved), may_have_skipped=bool(files.ranks))
 
 
-def settings_and_folder(sources: Sources, ranks: Sequence[Rank] = ()) -> tuple[Logged, Settings, str]:
-    """Of the last attempt, with the folder that it was started in. `ranks` are its records, if they have been read."""
-    files = read_runs(replace(sources, record_files=[]) if ranks else sources)[0][-1]
-    return _settings_and_folder(files._replace(ranks=ranks or files.ranks))
-
-
-def _settings_and_folder(files: AttemptFiles) -> tuple[Logged, Settings, str]:
+def settings_and_folder(files: AttemptFiles) -> tuple[Logged, Settings, str]:
+    """With the folder that the attempt was started in."""
     logged = logged_in(files.logs)
     logged.variables.update(recorded_variables(files.ranks))
     with as_in_the_run(None, logged.variables):  # Reading the console's arguments imports ms-swift.

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from .._catalogue import say
 from ..errors import DoctorError
-from .environment import PLUGIN_ARGUMENTS
 from .settings import Settings
 
 DATASET_ARGUMENTS = ('dataset', 'val_dataset', 'cached_dataset', 'cached_val_dataset')
@@ -41,19 +40,6 @@ def split_entry(entry: str) -> tuple[str, str]:
 
 def is_missing(name: str) -> bool:
     return bool(_LOOKS_LOCAL.search(name)) and not os.path.exists(name)
-
-
-def working_folder(settings: Settings, run_folders: Sequence[Path]) -> str:
-    """Where the run's relative paths start. A stock run does not save it, but its output usually lies below it."""
-    model, model_dir = os.path.normpath(str(settings.values.get('model'))), str(settings.values.get('model_dir'))
-    entries = settings.paths(*DATASET_ARGUMENTS, *PLUGIN_ARGUMENTS, 'custom_dataset_info')
-    relative = [re.sub(r'#\d+$', '', entry) for entry in [*entries, model] if not os.path.isabs(entry)]
-    outputs = [Path(str(settings.values.get('output_dir'))), *run_folders]
-    folders = [str(parent) for output in outputs for parent in output.absolute().parents] + [os.getcwd()]
-    if model_dir.endswith(os.sep + model) and not _in_cache(model_dir):
-        folders.insert(0, model_dir.removesuffix(model))
-    found = {folder: sum(os.path.exists(os.path.join(folder, name)) for name in relative) for folder in folders}
-    return max(found, key=found.__getitem__) if any(found.values()) else os.getcwd()
 
 
 def relocated(settings: Settings, moved: Moved) -> Settings:
