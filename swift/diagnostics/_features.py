@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import Any, Callable
 
-from . import _padding_free, _row_contents, fallback, incidents, prevention, skip, step_stats
+from . import _padding_free, _recording, _row_contents, fallback, incidents, prevention, skip, step_stats
 from ._run import Feature, Run, starting
 from ._schema import Kind, Notice
 from ._settings import Settings
@@ -19,7 +19,8 @@ FEATURES = [
     Feature('the prevention of cuDNN failures', prevention._install),  # feature: prevention
     # Before the statistics, which are to describe what is computed.
     Feature('padding-free training', _padding_free.install),  # feature: padding_free
-    Feature('the step statistics', step_stats._install),  # makes the tracker  # feature: statistics
+    Feature('the records', _recording.install),  # makes the tracker  # feature: incidents
+    Feature('the step statistics', step_stats._install),  # feature: statistics
     Feature('the incident reports', incidents._install),  # feature: incidents
     Feature('the record of media', _row_contents.install),  # feature: incidents
     # Last, so that its collator is the outermost, and the others see only the rows that it keeps.
@@ -39,16 +40,16 @@ def with_diagnostics(train: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _start(run: Run, stack: ExitStack) -> None:
-    settings = run.settings
-    if not settings.enabled:
-        if settings.skip_file:  # feature: incidents
+    if not run.settings.enabled:
+        if run.settings.skip_file:  # feature: incidents
             warn('SWIFT_SKIP_ROWS has no effect beside SWIFT_DIAGNOSTICS=0: no row is skipped')
         return
-    if settings.watches:
-        notice = Notice(Kind.START, _rank(), guard=settings.guard)
-        logger.info(f'The diagnostics patch is active (SWIFT_SDPA_GUARD={settings.guard}). {notice}')
+    if run.settings.watches:  # feature: incidents
+        notice = Notice(Kind.START, _rank(), guard=run.settings.guard)
+        logger.info(f'The diagnostics patch is active (SWIFT_SDPA_GUARD={run.settings.guard}). {notice}')
     listeners = []
     for feature in FEATURES:
+        # without incidents: with starting(feature.name, stack) as own_stack:
         with starting(feature.name, stack, feature.required) as own_stack:
             listeners += feature.install(run, own_stack)
     _publish(run)  # feature: compatibility

@@ -12,10 +12,10 @@ from typing import Any, List, Optional, Tuple
 from ._events import Inputs, Listener
 from ._flat_proven import why_padded
 from ._host_memory import FreedMemory, is_tunable
-from ._proven import is_proven_trainer
 from ._row_attention import attention_by_rows, rows_of
 from ._run import Run
 from ._schema import Kind, Notice, is_worth_flattening
+from ._trainers import is_proven_trainer
 from .batches import _ROW_LENGTHS
 from .messages import _rank, logger
 
@@ -40,7 +40,7 @@ def _lengths_to_flatten(inputs: Inputs) -> Optional[List[int]]:
 
 
 def flattened(inputs: Inputs, template: Any) -> Optional[Inputs]:
-    """The tensors that `--padding_free true` gives for these rows, and their lengths. None to leave them as they are."""
+    """The tensors that `--padding_free true` gives for these rows, and their lengths. None to leave them padded."""
     lengths = _lengths_to_flatten(inputs)
     if lengths is None:
         return None
@@ -94,8 +94,9 @@ class _Flattener(Listener):
         self._modules = list(self._trainer.model.modules())
         self._proven_hooks = self._hooks()
         logger.info('Padding-free training under SDPA is on: a micro-batch with much padding runs as one row. '
+                    # without incidents: 'SWIFT_PADDING_FREE=0 turns it off.')
                     f'SWIFT_PADDING_FREE=0 turns it off. {Notice(Kind.PADDING_FREE, _rank())}')
-        if self._run.tracker is not None:
+        if self._run.tracker is not None:  # feature: incidents
             self._run.tracker.records.write(Kind.PADDING_FREE)
         return True
 
@@ -125,8 +126,8 @@ class _Flattener(Listener):
 
     def _pad_again(self, inputs: Inputs, padded: Inputs) -> None:
         _exchange(inputs, padded)
-        tracker = self._run.tracker
-        if tracker is not None and 'shape' in tracker.fetched[0]:
+        tracker = self._run.tracker  # feature: incidents
+        if tracker is not None and 'shape' in tracker.fetched[0]:  # feature: incidents
             tracker.fetched[0]['shape'] = tuple(inputs['input_ids'].shape)
 
     def on_loss_begin(self, inputs: Inputs, until_done: ExitStack) -> None:

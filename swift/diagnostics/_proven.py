@@ -11,9 +11,10 @@ from importlib import import_module
 from typing import Any, Iterator, Optional, Set, Tuple
 
 from ._events import Inputs
+from ._trainers import PROVEN_TRAINERS, package_of
 
 PROVEN = {
-    'trainer': {'Seq2SeqTrainer', 'Trainer', 'DPOTrainer', 'KTOTrainer', 'RewardTrainer'},
+    'trainer': PROVEN_TRAINERS,
     'loss': {'default', 'sigmoid', 'kto', 'loss_scale', 'dft', 'channel', 'label_smoothing', 'rpo'},
     'optimizer': {'default', 'lorap', 'multimodal'},
     'optim': {'adamw_torch', 'adamw_torch_fused', 'adafactor'},
@@ -34,10 +35,6 @@ _LIBRARIES = {'accelerate', 'deepspeed', 'peft', 'swift', 'torch', 'transformers
 _LIBRARIES |= {'abc', 'builtins', 'contextlib', 'typing'}  # Their base classes and decorators, from Python itself.
 # Parts of the names of the methods that see the model's outputs or make the optimizer.
 _SENSITIVE = ('loss', 'forward', 'logps', 'smooth', '_acc', 'optimizer')
-
-
-def is_proven_trainer(trainer: Any) -> bool:
-    return type(trainer).__name__ in PROVEN['trainer'] and _package(type(trainer)) == 'swift'
 
 
 def _chosen_by(args: Any) -> Set[Tuple[str, str]]:
@@ -119,17 +116,11 @@ def _methods_named(scope: object, parts: Tuple[str, ...]) -> Iterator[object]:
 def _packages(code: Any) -> Iterator[str]:
     """Of a class and its bases, since FSDP makes subclasses on the spot; or of a function and all that it wraps."""
     if isinstance(code, type):
-        yield from map(_package, code.__mro__)
+        yield from map(package_of, code.__mro__)
         return
     if isinstance(code, partial):
         yield from _packages(code.func)
     else:
-        yield _package(getattr(code, '__func__', code))
+        yield package_of(getattr(code, '__func__', code))
     if hasattr(code, '__wrapped__'):
         yield from _packages(code.__wrapped__)
-
-
-def _package(code: Any) -> str:
-    """By its globals, because `functools.wraps` gives a wrapper the `__module__` of what it wraps."""
-    module = code.__globals__.get('__name__') if hasattr(code, '__globals__') else getattr(code, '__module__', None)
-    return str(module).partition('.')[0]

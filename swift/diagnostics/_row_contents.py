@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any, List
 
 from ._events import Collate, Inputs, Listener
-from ._proven import is_proven_trainer
 from ._row_ids import content_hash, unpacked
 from ._run import Run
 from ._schema import MEDIA_VARIABLE, Kind, Variables
 from ._signals import tolerating
 from ._tracker import Tracker
+from ._trainers import is_proven_trainer
 
 _KEY = 'row_contents'
 

@@ -11,7 +11,7 @@ from ._signals import let_signals_through
 from .messages import warn
 
 if TYPE_CHECKING:
-    from ._tracker import Tracker  # feature: statistics
+    from ._tracker import Tracker  # feature: incidents
     from .sdpa_guard import SdpaGuard
 
 
@@ -21,16 +21,17 @@ class Run:
     trainer: Any
     settings: Settings
     guard: Optional['SdpaGuard'] = None
-    tracker: Optional['Tracker'] = None  # It holds the records.  # feature: statistics
+    tracker: Optional['Tracker'] = None  # It holds the records.  # feature: incidents
 
 
 class Feature(NamedTuple):
     name: str
     install: Callable[[Run, ExitStack], List[Listener]]  # It leaves its undoing on the stack.
-    required: bool = False  # The user asked for it, so training must not go on without it.
+    required: bool = False  # The user asked for it, so training must not go on without it.  # feature: incidents
 
 
 @contextmanager
+# without incidents: def starting(name: str, stack: ExitStack) -> Iterator[ExitStack]:
 def starting(name: str, stack: ExitStack, required: bool) -> Iterator[ExitStack]:
     """Gives a stack that closes with `stack`, or at once if the block fails. That then costs only a warning."""
     own_stack = stack.enter_context(ExitStack())
@@ -38,7 +39,7 @@ def starting(name: str, stack: ExitStack, required: bool) -> Iterator[ExitStack]
         yield own_stack
     except Exception as error:
         let_signals_through(error)
-        if required:
+        if required:  # feature: incidents
             raise
         own_stack.close()
         warn(f'{name} could not start; training goes on without it ({error!r})')

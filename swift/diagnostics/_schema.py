@@ -1,15 +1,12 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: fallback
-"""All that passes between a training run and whoever reads it: notices, log keys, records and skip files.
-
-It needs the standard library alone. Stored files outlive releases, so add to it, and never rename or give a new
-meaning. A reader passes over the kinds and fields that it does not know.
-"""
+"""The names and the fields that a training run reports, for whoever reads them. Needs the standard library alone."""
 import json
 import re
 from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Optional, Tuple, TypedDict, Union, cast
 
 # How torch words a failure of cuDNN attention (cudnn/MHA.cpp): execution up to torch 2.13; execution from 2.14, plan
+# without incidents: # building and the checks around both; assertions.
 # building and the checks around both; assertions. Each starts with a literal, which keeps a search of a long log fast.
 CUDNN_ATTENTION_ERRORS = (r'mha_graph(?:->|\.)\w+\(', r'cuDNN (?:SDPA|attention|Frontend error)', r'cudnn[/\\]MHA\.cpp')
 # Any cuDNN operation can raise this one, so it means attention only if attention raised it.
@@ -20,29 +17,33 @@ UNPROVEN_IN_TRAINING = 4  # feature: prevention
 
 _LEAST_PADDING = 0.1  # Less would not pay for copying the rows around each attention call.  # feature: padding_free
 
-_NOTICE = re.compile(r'\[diagnostics:(\w{1,20})((?: \w{1,20}=[\w.+-]{1,40}){0,12})\]')
+_NOTICE = re.compile(r'\[diagnostics:(\w{1,20})((?: \w{1,20}=[\w.+-]{1,40}){0,12})\]')  # feature: incidents
 
 
-class Kind:
-    """The kinds of records, each with the class that has its fields. A notice has the kind of its record."""
+class Kind:  # feature: incidents
+    """The kinds of records, each with the class that has its fields. A notice has the kind of its record.
+
+    Stored files outlive releases, so add to these, and never rename or give a new meaning. A reader passes over the
+    kinds and fields that it does not know.
+    """
     START = 'start'  # Start
     FALLBACK = 'fallback'  # Position and Fallback
-    PHASE = 'phase'  # Phase  # feature: statistics
-    BATCH = 'batch'  # Batch  # feature: statistics
-    STEP = 'step'  # Step  # feature: statistics
-    END = 'end'  # End  # feature: statistics
-    EXCEPTION = 'exception'  # Raised  # feature: incidents
-    NONFINITE = 'nonfinite'  # Nonfinite  # feature: incidents
-    STALL = 'stall'  # Stall  # feature: incidents
-    STALL_END = 'stall_end'  # no fields  # feature: incidents
-    CPU_FALLBACK = 'cpu_fallback'  # CpuFallback  # feature: incidents
-    UNWATCHED = 'unwatched'  # Unwatched  # feature: incidents
-    VARIABLES = 'variables'  # Variables  # feature: incidents
-    SKIP = 'skip'  # Skip  # feature: incidents
+    PHASE = 'phase'  # Phase
+    BATCH = 'batch'  # Batch
+    STEP = 'step'  # Step
+    END = 'end'  # End
+    EXCEPTION = 'exception'  # Raised
+    NONFINITE = 'nonfinite'  # Nonfinite
+    STALL = 'stall'  # Stall
+    STALL_END = 'stall_end'  # no fields
+    CPU_FALLBACK = 'cpu_fallback'  # CpuFallback
+    UNWATCHED = 'unwatched'  # Unwatched
+    VARIABLES = 'variables'  # Variables
+    SKIP = 'skip'  # Skip
     PADDING_FREE = 'padding_free'  # no fields  # feature: padding_free
 
 
-class Notice(NamedTuple):
+class Notice(NamedTuple):  # feature: incidents
     """The facts of a console message, as the tag that ends its first line. The words before it are free to change."""
     kind: str
     rank: int
@@ -56,7 +57,7 @@ class Notice(NamedTuple):
         return f'[diagnostics:{self.kind} {" ".join(facts)}]'
 
 
-def find_notices(text: str) -> Iterator[Tuple[Notice, 're.Match[str]']]:
+def find_notices(text: str) -> Iterator[Tuple[Notice, 're.Match[str]']]:  # feature: incidents
     for match in _NOTICE.finditer(text):
         facts = dict(fact.split('=') for fact in match[2].split())
         numbers = {name: int(value) for name, value in facts.items() if value.isdecimal()}
@@ -92,18 +93,18 @@ class LogKey:  # feature: statistics
     FALLBACKS = 'step_sdpa_fallbacks'
 
 
-RECORD_FORMAT = 1  # feature: statistics
-RECORD_FOLDER = 'diagnostics'  # feature: statistics
-RECORD_FILE = 'rank{rank}.jsonl'  # feature: statistics
+RECORD_FORMAT = 1  # feature: incidents
+RECORD_FOLDER = 'diagnostics'  # feature: incidents
+RECORD_FILE = 'rank{rank}.jsonl'  # feature: incidents
 
 
-def record_line(kind: str, time: float, fields: Mapping[str, object]) -> bytes:  # feature: statistics
+def record_line(kind: str, time: float, fields: Mapping[str, object]) -> bytes:  # feature: incidents
     """`kind` comes first and there are no spaces, so that a reader can pass over a line without parsing it."""
     record = {'kind': kind, 'time': round(time, 3), **fields}
     return json.dumps(record, separators=(',', ':'), default=str).encode() + b'\n'
 
 
-class Start(TypedDict):  # feature: statistics
+class Start(TypedDict):  # feature: incidents
     format: int
     rank: int
     world_size: int
@@ -119,16 +120,16 @@ class Start(TypedDict):  # feature: statistics
     padding_free: str  # auto | 0; older records lack it  # feature: padding_free
 
 
-class Position(TypedDict):  # feature: statistics
+class Position(TypedDict):  # feature: incidents
     phase: str  # setup | train | eval | save
     step: Optional[int]  # in progress; in evaluation or saving, just finished
 
 
-class Phase(Position, total=False):  # feature: statistics
+class Phase(Position, total=False):  # feature: incidents
     max_steps: int  # when training begins
 
 
-class Batch(TypedDict, total=False):  # feature: statistics
+class Batch(TypedDict, total=False):  # feature: incidents
     """Only `step` and `micro` where the layout of the batch is unknown."""
     step: int
     micro: int
@@ -136,10 +137,10 @@ class Batch(TypedDict, total=False):  # feature: statistics
     new_shape: bool
     lengths: List[int]
     hashes: List[str]  # of each sequence; for preference pairs, all chosen and then all rejected
-    contents: List[str]  # of each row, in multimodal runs; see `RowId`  # feature: incidents
+    contents: List[str]  # of each row, in multimodal runs; see `RowId`
 
 
-class StepCounts(TypedDict):  # feature: statistics
+class StepCounts(TypedDict):  # feature: incidents
     """Each starts from 0 at every step."""
     tokens: int
     squares: int
@@ -151,7 +152,7 @@ class StepCounts(TypedDict):  # feature: statistics
     fallbacks: int
 
 
-class StepTimes(TypedDict):  # feature: statistics
+class StepTimes(TypedDict):  # feature: incidents
     compute_s: float
     forward_s: float
     backward_s: float
@@ -161,7 +162,7 @@ class StepTimes(TypedDict):  # feature: statistics
     save_s: float
 
 
-class StepMemory(TypedDict, total=False):  # feature: statistics
+class StepMemory(TypedDict, total=False):  # feature: incidents
     """Only `host_mib` where there is no device."""
     allocated_mib: int
     reserved_mib: int
@@ -170,11 +171,11 @@ class StepMemory(TypedDict, total=False):  # feature: statistics
     host_mib: int
 
 
-class Step(StepCounts, StepTimes, StepMemory):  # feature: statistics
+class Step(StepCounts, StepTimes, StepMemory):  # feature: incidents
     step: int
 
 
-class End(TypedDict):  # feature: statistics
+class End(TypedDict):  # feature: incidents
     step: int
 
 
@@ -206,7 +207,8 @@ class Unwatched(TypedDict):  # feature: incidents
 
 
 # The environment decides how many tokens an image, a video or a sound gives, and `args.json` does not have it.
-MEDIA_VARIABLE = re.compile(  # feature: incidents
+# feature: incidents
+MEDIA_VARIABLE = re.compile(
     r'((IMAGE|VIDEO|FPS)_)?(MIN|MAX|TOTAL)_(PIXELS|RATIO|TOKEN_NUM|NUM|SLICE_NUMS|PARTITION|(NUM_)?FRAMES)'
     r'|(IMAGE|FRAME)_FACTOR|(IMAGE|IMG|INPUT|BASE)_SIZE|(CROP|DOWNSAMPLE)_MODE|(N|NUM_|STACK_)FRAMES|FPS|HD_NUM'
     r'|NUM_CROPS|VIDEO_SEGMENTS|SAMPLING_RATE|USE_AUDIO_IN_VIDEO|QWENVL_BBOX_FORMAT|ROOT_IMAGE_DIR')

@@ -9,6 +9,8 @@ from .messages import read_choice, warn
 
 _LONGEST_WAIT = 1e8  # Three years: more would overflow the system's timers.  # feature: incidents
 _OFF = ('0', 'false')
+# without prevention: _GUARDS = ('auto', 'no_cudnn', 'off')
+_GUARDS = ('auto', 'recover', 'no_cudnn', 'off')
 
 
 def _read_switch(name: str) -> bool:
@@ -28,19 +30,20 @@ def _read_seconds(name: str) -> Optional[float]:  # feature: incidents
 class Settings:
     """Making one reads the environment."""
     enabled: bool = field(default_factory=lambda: _read_switch('SWIFT_DIAGNOSTICS'))
-    guard: str = field(default_factory=lambda: read_choice('SWIFT_SDPA_GUARD', ['auto', 'recover', 'no_cudnn', 'off']))
+    guard: str = field(default_factory=lambda: read_choice('SWIFT_SDPA_GUARD', _GUARDS))
     step_stats: bool = field(default_factory=lambda: _read_switch('SWIFT_STEP_STATS'))  # feature: statistics
-    stall_seconds: Optional[float] = field(  # feature: incidents
-        default_factory=lambda: _read_seconds('SWIFT_STALL_SECONDS'))
+    # feature: incidents
+    stall_seconds: Optional[float] = field(default_factory=lambda: _read_seconds('SWIFT_STALL_SECONDS'))
     skip_file: Optional[str] = field(default_factory=lambda: os.environ.get('SWIFT_SKIP_ROWS'))  # feature: incidents
-    padding_free: bool = field(  # feature: padding_free
+    # feature: padding_free
+    padding_free: bool = field(
         default_factory=lambda: read_choice('SWIFT_PADDING_FREE', ['auto', '1', 'true', '0', 'false']) not in _OFF)
 
     @property
-    def watches(self) -> bool:
+    def watches(self) -> bool:  # feature: incidents or padding_free
         """False if all that watches a run was switched off, one by one."""
         return any([
             self.guard != 'off',
-            self.step_stats,  # feature: statistics
+            self.step_stats,
             self.stall_seconds != 0,  # feature: incidents
         ])

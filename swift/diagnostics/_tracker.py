@@ -1,34 +1,36 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
-# diagnostics: statistics
+# diagnostics: incidents
 """Follows one rank through the training loop: where it is, on which batch, and where the time goes."""
 import psutil
 import time
-from collections import Counter, defaultdict, deque
-from typing import Any, Callable, DefaultDict, Deque, List, Set, Tuple, cast
+from collections import defaultdict, deque
+from typing import Any, DefaultDict, Deque, List
 
-from ._events import Inputs, Listener
-from ._schema import Batch, End, Fallback, Kind, Phase, Position, Step, StepCounts, StepTimes
+from ._events import Inputs
+from ._schema import Batch, End, Fallback, Kind, Phase, Position, StepCounts, StepTimes
+from ._step_counter import StepCounter
 from .batches import sequence_hash
 from .device import device_memory
 from .messages import never_raises
 from .records import RecordWriter
 
 
-class Tracker(Listener):
-    """The clock always runs for one `stage`. An exception leaves the stage as it was, which tells where it struck."""
+class Tracker(StepCounter):
+    """Counts a micro-batch when it runs, times each stage of a step, and records both.
+
+    The clock always runs for one `stage`. An exception leaves the stage as it was, which tells where it struck.
+    """
 
     def __init__(self, trainer: Any, records: RecordWriter, reads_batches: bool) -> None:
-        self.trainer, self.records = trainer, records
+        super().__init__(trainer)
+        self.records = records
         self.stage, self.stage_start = 'setup', time.perf_counter()
         self.batch = Batch()  # The micro-batch in forward or backward.
         self.fetched: Deque[Batch] = deque()  # Those that wait for their turn.
-        self.on_step: List[Callable[[Step], None]] = []
         self._reads_batches = reads_batches
         self._seconds: DefaultDict[str, float] = defaultdict(float)
-        self._counts: 'Counter[str]' = Counter()
         self._paused_stages: List[str] = []
         self._micro = 0
-        self._shapes: Set[Tuple[int, ...]] = set()
         self._process = psutil.Process()
         self._read = never_raises(self._describe, 'a batch has no length statistics')
 
@@ -58,9 +60,7 @@ class Tracker(Listener):
 
     def on_batch_fetched(self, inputs: Inputs) -> None:
         self.enter('sync')  # What follows the last batch is a gather over the ranks.
-        # GRPO and GKD fetch a list of raw rows, and encode them inside the step.
-        is_readable = self._reads_batches and not isinstance(inputs, list)
-        # The loader has just waited for the device to take this batch, so reading it back stalls nothing.
+        is_readable = self._reads_batches and not isinstance(inputs, list)  # GRPO and GKD fetch raw rows.
         description = self._read(inputs) if is_readable else None
         self.fetched.append(description or Batch())
 
@@ -68,20 +68,15 @@ class Tracker(Listener):
         shape, sequences = self.trainer.template.unpad_batch(inputs)
         return Batch(shape=shape, lengths=list(map(len, sequences)), hashes=list(map(sequence_hash, sequences)))
 
-    def _count(self, batch: Batch) -> None:
+    def _count_batch(self, batch: Batch) -> None:
         shape, lengths = batch['shape'], batch['lengths']
         rows, width = shape[:2]
         batch['new_shape'] = shape not in self._shapes
-        self._shapes.add(shape)
-        counts, squares = self._counts, sum(length * length for length in lengths)
+        self._count(shape, lengths)
+        squares = sum(length * length for length in lengths)
         is_flat = self.trainer.template.padding_free or len(lengths) > rows
-        counts['tokens'] += sum(lengths)
-        counts['squares'] += squares
-        counts['padded'] += rows * width
-        counts['area'] += squares if is_flat else rows * width**2
-        counts['sequences'] += len(lengths)
-        counts['len_max'] = max(counts['len_max'], *lengths)
-        counts['new_shapes'] += batch['new_shape']
+        self._counts['squares'] += squares
+        self._counts['area'] += squares if is_flat else rows * width**2
 
     def on_fetch_end(self) -> None:
         self.enter('other')
@@ -93,7 +88,7 @@ class Tracker(Listener):
         if self.fetched:
             self.batch.update(self.fetched.popleft())
         if 'shape' in self.batch:
-            self._count(self.batch)
+            self._count_batch(self.batch)
         self.records.write(Kind.BATCH, **self.batch)
 
     def on_loss_end(self) -> None:
@@ -107,7 +102,7 @@ class Tracker(Listener):
     def on_step_end(self) -> None:
         self.on_optimizer_begin()  # Not every trainer says when that was.
         seconds, self._seconds = self._seconds, defaultdict(float)
-        counts, self._counts = self._counts, Counter()
+        counts, self._counts = self._counts, defaultdict(int)
         seconds['compute'] = seconds['forward'] + seconds['backward'] + seconds['other']
         fields = {
             'step': self.trainer.state.global_step,
@@ -115,7 +110,7 @@ class Tracker(Listener):
             **{name: round(seconds[name.removesuffix('_s')], 6) for name in StepTimes.__annotations__},
         }  # yapf: disable
         for listener in self.on_step:
-            listener(cast(Step, fields))
+            listener(fields)
         if self.records.path:
             memory = {**device_memory(self.trainer.args.device), 'host': self._process.memory_info().rss >> 20}
             self.records.write(Kind.STEP, **fields, **{f'{name}_mib': size for name, size in memory.items()})
@@ -125,7 +120,7 @@ class Tracker(Listener):
         self.enter(phase)
         self.records.write(Kind.PHASE, **self.position())
 
-    def on_eval_batch_end(self) -> None:  # feature: incidents
+    def on_eval_batch_end(self) -> None:
         self.enter(self.stage)  # That is progress too, however long the evaluation takes.
 
     def on_pause_end(self) -> None:
@@ -136,5 +131,5 @@ class Tracker(Listener):
         self.records.write(Kind.END, **End(step=self.trainer.state.global_step))
 
     def on_fallback(self, fallback: Fallback) -> None:
-        self._counts['fallbacks'] += 1
+        super().on_fallback(fallback)
         self.records.write(Kind.FALLBACK, **self.position(), **fallback)

@@ -9,10 +9,11 @@ from typing import Any, Callable, Dict, Iterator, Sequence
 from ._events import Events, Listener
 from ._run import Run, starting
 
-_Method = Callable[..., Any]  # feature: prevention
+_Method = Callable[..., Any]  # feature: prevention or statistics
 
 
-def wrap(stack: ExitStack, owner: object, name: str, around: _Method) -> None:  # feature: prevention
+# feature: prevention or statistics
+def wrap(stack: ExitStack, owner: object, name: str, around: _Method) -> None:
     """Sends calls of one object's method to `around(method, *args, **kwargs)` until the stack closes."""
     method, was_its_own = getattr(owner, name), name in vars(owner)
     is_open = True
@@ -35,11 +36,13 @@ def wrap(stack: ExitStack, owner: object, name: str, around: _Method) -> None:  
     stack.callback(unwrap)
 
 
-class Methods:  # feature: prevention
+class Methods:  # feature: prevention or statistics
     """Each takes the trainer's own method, and the arguments of a call to it."""
 
+    # without incidents: def __init__(self, events: Events) -> None:
     def __init__(self, trainer: Any, events: Events) -> None:
-        self._trainer, self._events = trainer, events
+        self._trainer = trainer  # feature: incidents
+        self._events = events
 
     def get_train_dataloader(self, method: _Method, *args: Any, **kwargs: Any) -> Any:  # feature: incidents
         collate = self._trainer.data_collator  # Evaluation keeps this one.
@@ -49,17 +52,20 @@ class Methods:  # feature: prevention
         finally:
             self._trainer.data_collator = collate
 
-    def get_batch_samples(  # feature: statistics
-            self, method: _Method, batches: Iterator, *args: Any, **kwargs: Any) -> Any:
+    # feature: statistics
+    def get_batch_samples(self, method: _Method, batches: Iterator, *args: Any, **kwargs: Any) -> Any:
         self._events.send(Listener.on_fetch_begin)
+        # without incidents: return method(self._announced(batches), *args, **kwargs)
         samples, count = method(self._timed_batches(batches), *args, **kwargs)
         count = self._events.alter(Listener.alter_label_count, count)  # feature: incidents
-        self._events.send(Listener.on_fetch_end)
-        return samples, count
+        self._events.send(Listener.on_fetch_end)  # feature: incidents
+        return samples, count  # feature: incidents
 
-    def _timed_batches(self, batches: Iterator) -> Iterator:  # feature: statistics
+    # feature: statistics
+    # without incidents: def _announced(self, batches: Iterator) -> Iterator:
+    def _timed_batches(self, batches: Iterator) -> Iterator:
         while True:
-            self._events.send(Listener.on_loader_wait)
+            self._events.send(Listener.on_loader_wait)  # feature: incidents
             try:
                 inputs = next(batches)
             except StopIteration:
@@ -67,13 +73,14 @@ class Methods:  # feature: prevention
             self._events.send(Listener.on_batch_fetched, inputs)
             yield inputs
 
-    def training_step(  # feature: statistics
-            self, method: _Method, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    # feature: incidents or padding_free
+    def training_step(self, method: _Method, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         self._events.send(Listener.on_micro_batch_begin, inputs)
         loss = method(model, inputs, *args, **kwargs)
         self._events.send(Listener.on_backward_end, loss)  # feature: incidents
         return loss
 
+    # feature: prevention or incidents
     def compute_loss(self, method: _Method, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         return_outputs = args[0] if args else kwargs.get('return_outputs')
         with ExitStack() as until_done:
@@ -84,16 +91,16 @@ class Methods:  # feature: prevention
             result = (self._events.alter(Listener.alter_loss, result[0]), *result[1:])
         else:
             result = self._events.alter(Listener.alter_loss, result)
-        self._events.send(Listener.on_loss_end)  # feature: statistics
+        self._events.send(Listener.on_loss_end)  # feature: incidents
         return result
 
-    def evaluate(self, method: _Method, *args: Any, **kwargs: Any) -> Any:  # feature: statistics
+    def evaluate(self, method: _Method, *args: Any, **kwargs: Any) -> Any:  # feature: incidents or padding_free
         return self._pause('eval', partial(method, *args, **kwargs))
 
-    def _save_checkpoint(self, method: _Method, *args: Any, **kwargs: Any) -> Any:  # feature: statistics
+    def _save_checkpoint(self, method: _Method, *args: Any, **kwargs: Any) -> Any:  # feature: incidents or padding_free
         return self._pause('save', partial(method, *args, **kwargs))
 
-    def _pause(self, phase: str, work: Callable[[], Any]) -> Any:  # feature: statistics
+    def _pause(self, phase: str, work: Callable[[], Any]) -> Any:  # feature: incidents or padding_free
         self._events.send(Listener.on_pause_begin, phase)
         result = work()  # An error leaves the pause open, which tells where it struck.
         self._events.send(Listener.on_pause_end)
@@ -101,14 +108,14 @@ class Methods:  # feature: prevention
 
 
 # The trainer's methods, and what stands in for each.
-WRAPPED: Dict[str, _Method] = {  # feature: prevention
+WRAPPED: Dict[str, _Method] = {  # feature: prevention or statistics
     'get_train_dataloader': Methods.get_train_dataloader,  # feature: incidents
     'get_batch_samples': Methods.get_batch_samples,  # feature: statistics
-    'training_step': Methods.training_step,  # feature: statistics
-    'compute_loss': Methods.compute_loss,
-    'evaluate': Methods.evaluate,  # feature: statistics
-    '_evalscope_eval': Methods.evaluate,  # feature: statistics
-    '_save_checkpoint': Methods._save_checkpoint,  # feature: statistics
+    'training_step': Methods.training_step,  # feature: incidents or padding_free
+    'compute_loss': Methods.compute_loss,  # feature: prevention or incidents
+    'evaluate': Methods.evaluate,  # feature: incidents or padding_free
+    '_evalscope_eval': Methods.evaluate,  # feature: incidents or padding_free
+    '_save_checkpoint': Methods._save_checkpoint,  # feature: incidents or padding_free
 }
 
 
@@ -117,10 +124,10 @@ class _DiagnosticsCallback(TrainerCallback):
     def __init__(self, events: Events) -> None:
         self._events = events
 
-    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:  # feature: statistics
+    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:  # feature: incidents
         self._events.send(Listener.on_train_begin)
 
-    def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:  # feature: statistics
+    def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:  # feature: incidents
         self._events.send(Listener.on_optimizer_begin)
 
     def on_substep_end(self, *args: Any, **kwargs: Any) -> None:
@@ -136,26 +143,33 @@ class _DiagnosticsCallback(TrainerCallback):
     def on_prediction_step(self, *args: Any, **kwargs: Any) -> None:  # feature: incidents
         self._events.send(Listener.on_eval_batch_end)
 
-    def on_train_end(self, *args: Any, **kwargs: Any) -> None:  # feature: prevention
+    def on_train_end(self, *args: Any, **kwargs: Any) -> None:  # feature: prevention or incidents
         self._events.send(Listener.on_train_end)
 
 
 def connect(run: Run, listeners: Sequence[Listener], stack: ExitStack) -> None:
     """Until the stack closes. With nobody listening, the trainer is left as it is."""
     if listeners:
-        features, required = stack.pop_all(), any(listener.required for listener in listeners)
+        features = stack.pop_all()
+        required = any(listener.required for listener in listeners)  # feature: incidents
+        # without incidents: with starting('the diagnostics', stack) as own_stack:
         with starting('the diagnostics', stack, required) as own_stack:
             own_stack.enter_context(features)  # They must stop too, if no event will reach them.
             events = Events(listeners)
-            _wrap_methods(run.trainer, events, own_stack, required)  # feature: prevention
+            # without incidents: _wrap_methods(run.trainer, events, own_stack)
+            _wrap_methods(run.trainer, events, own_stack, required)  # feature: prevention or statistics
             _subscribe(run, events, own_stack)
 
 
-def _wrap_methods(trainer: Any, events: Events, stack: ExitStack, required: bool) -> None:  # feature: prevention
+# feature: prevention or statistics
+# without incidents: def _wrap_methods(trainer: Any, events: Events, stack: ExitStack) -> None:
+def _wrap_methods(trainer: Any, events: Events, stack: ExitStack, required: bool) -> None:
+    # without incidents: methods = Methods(events)
     methods = Methods(trainer, events)
     for name, around in WRAPPED.items():
         if name == 'get_train_dataloader' and not events.is_answered(Listener.alter_collator):  # feature: incidents
             continue  # Its wrapper would only swap the collator for itself.
+        # without incidents: with starting(f'the wrapper of {name}', stack) as own_stack:
         with starting(f'the wrapper of {name}', stack, required) as own_stack:
             wrap(own_stack, trainer, name, partial(around, methods))
 

@@ -1,6 +1,6 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: statistics
-"""Takes a collated batch apart into its sequences, and names each by a hash."""
+"""Takes a collated batch apart into its sequences."""
 import hashlib
 import json
 import numpy as np
@@ -34,17 +34,17 @@ def split_batch(inputs: Mapping[str, Any], padding_free: bool) -> UnpaddedBatch:
     return UnpaddedBatch(input_ids.shape, [row[real] for row, real in zip(input_ids, mask.cpu().numpy() != 0)])
 
 
-def sequence_hash(token_ids: Any) -> str:
+def sequence_hash(token_ids: Any) -> str:  # feature: incidents
     """Part of the record format and of skip files: it must never change."""
     return hashlib.blake2b(np.asarray(token_ids, dtype='<i4').tobytes(), digest_size=8).hexdigest()
 
 
-def row_sequences(encoded: Mapping[str, Any], mode: str) -> List[Any]:
+def row_sequences(encoded: Mapping[str, Any], mode: str) -> List[Any]:  # feature: incidents
     """The sequences that `split_batch` will find for one encoded row, in that template mode."""
     prefixes = {'rlhf': ['chosen_', 'rejected_'], 'kto': ['chosen_']}.get(mode, [''])
     return [encoded[f'{prefix}input_ids'] for prefix in prefixes]
 
 
-def vocabulary_hash(tokenizer: Any) -> str:
+def vocabulary_hash(tokenizer: Any) -> str:  # feature: incidents
     entries = sorted((index, str(token)) for token, index in tokenizer.get_vocab().items())
     return hashlib.blake2b(json.dumps(entries).encode(), digest_size=8).hexdigest()

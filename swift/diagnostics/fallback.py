@@ -27,16 +27,16 @@ class _Recovery(Listener):
         self._guard.end_batch()
 
     def on_fallback(self, fallback: Fallback) -> None:
-        done = self._trainer.state.global_step
-        phase, step, remark = ('train', done + 1, '') if self._trainer.model.training else ('eval', done,
-                                                                                            ' (evaluation)')
+        done, is_training = self._trainer.state.global_step, self._trainer.model.training
+        step, remark = (done + 1, '') if is_training else (done, ' (evaluation)')
         memory = ', '.join(f'{_MEMORY_NAMES.get(name, name)} {size} MiB' for name, size in fallback['memory'].items())
         message = (
             f'recovered from a cuDNN attention failure in {fallback["stage"]} at step {step}{remark}: query shape '
             f'{fallback["shape"]}, mask {fallback["mask"] or "none"}, device memory: {memory or "not available"}. '
             f'This rank now uses the {fallback["kernel"]} kernel and stays off cuDNN; no batch was skipped. '
             f'Next time, {_WAY_OUT}. cuDNN said: {fallback["error"].splitlines()[0]}')
-        _report(Kind.FALLBACK, message, phase, step)
+        # without incidents: warn(message)
+        _report(Kind.FALLBACK, message, 'train' if is_training else 'eval', step)
 
 
 class _Reach(Listener):

@@ -45,9 +45,9 @@ class _Errors(Listener):
         tracker.records.write(Kind.EXCEPTION, **record)
         message = f'training stopped {describe_place(batch=tracker.batch, **position)}, by {name}.'
         if tracker.records.path:
-            command = f'swift-doctor explain {shlex.quote(tracker.trainer.args.output_dir)}'
-            message += (f'\n  Every batch of this rank is listed in {tracker.records.path}'
-                        f'\n  If you have swift-doctor, run: {command}')
+            message += f'\n  Every batch of this rank is listed in {tracker.records.path}'
+            folder = shlex.quote(tracker.trainer.args.output_dir)  # feature: compatibility
+            message += f'\n  If you have swift-doctor, run: swift-doctor explain {folder}'  # feature: compatibility
         _report(Kind.EXCEPTION, message, micro=micro, **position)
 
 

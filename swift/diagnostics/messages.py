@@ -27,6 +27,7 @@ def warn(message: str) -> None:
     _rank_logger.warning(f'rank {_rank()}: {message}')
 
 
+# feature: incidents
 def _report(kind: str,
             message: str,
             phase: Optional[str] = None,

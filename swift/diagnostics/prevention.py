@@ -6,8 +6,9 @@ from importlib.util import find_spec
 from typing import List, Optional, Set
 
 from ._events import Inputs, Listener
-from ._proven import is_proven_trainer, why_unproven
+from ._proven import why_unproven
 from ._run import Run
+from ._trainers import is_proven_trainer
 from .causal_mask import exact_model_types, without_redundant_masks
 from .hooks import _alone
 from .messages import logger

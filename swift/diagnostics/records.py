@@ -1,5 +1,5 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
-# diagnostics: statistics
+# diagnostics: incidents
 """Appends one rank's records to OUTPUT_DIR/diagnostics/rank<N>.jsonl."""
 import errno
 import os

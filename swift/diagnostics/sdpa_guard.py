@@ -22,7 +22,7 @@ class SdpaGuard:
 
     def __init__(self, use_cudnn: bool = True) -> None:
         self.off_cudnn = self._settled = not use_cudnn
-        self.allows_cudnn: Callable[[SdpaCall], bool] = lambda call: True
+        self.allows_cudnn: Callable[[SdpaCall], bool] = lambda call: True  # feature: prevention
         self.on_fallback: List[Callable[[Fallback], object]] = []
         self._has_guarded = False
 
@@ -73,6 +73,7 @@ class SdpaGuard:
             return self.sdpa(*call._tensors, **call.options)
 
         # No other kernel could redo cuDNN's dropout mask in backward, so dropout never goes there.
+        # without prevention: if self._settled or call.options['dropout_p']:
         if self._settled or call.options['dropout_p'] or not self.allows_cudnn(call):
             return call.without_cudnn(attend)
         if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in call._tensors):

@@ -2,30 +2,32 @@
 # diagnostics: statistics
 """The `step_*` keys of the training log."""
 import torch.distributed as dist
-from typing import Dict, Final, Optional
+from typing import Any, Dict, Mapping, Optional
 
-from ._schema import LogKey, Step
+from swift.metrics import Metric
+from ._schema import LogKey
 
-_SUMMED: Final = ('tokens', 'padded', 'sequences', 'new_shapes', 'fallbacks')
+_SUMMED = ('tokens', 'padded', 'sequences', 'new_shapes', 'fallbacks')
 
 
-class StepMetric:
+class StepMetric(Metric):
     """Owns the window since the last log. `SwiftMixin.compute_custom_metrics` computes and resets it on all ranks."""
 
     def __init__(self, replicas: int = 1) -> None:
+        super().__init__()
         self._replicas = replicas  # How many ranks see each batch, under sequence or tensor parallelism.
-        self.reset()
+        self.add_state('_window', default_factory=lambda: dict.fromkeys((*_SUMMED, 'len_max', 'steps', 'seconds'), 0))
 
-    def reset(self) -> None:
-        self._window: Dict[str, float] = dict.fromkeys((*_SUMMED, 'len_max', 'steps', 'seconds'), 0)
-
-    def update(self, step: Step) -> None:
+    def update(self, step: Mapping[str, Any]) -> None:
+        # The record of a step has its time in parts.
+        if 'seconds' not in step:  # feature: incidents
+            step = {**step, 'seconds': step['data_s'] + step['sync_s'] + step['compute_s']}
         window = self._window
         for name in _SUMMED:
             window[name] += step[name]
         window['len_max'] = max(window['len_max'], step['len_max'])
         window['steps'] += 1
-        window['seconds'] += step['data_s'] + step['sync_s'] + step['compute_s']
+        window['seconds'] += step['seconds']
 
     def compute(self) -> Dict[str, Optional[float]]:
         windows = [self._window]

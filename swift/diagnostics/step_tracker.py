@@ -1,5 +1,5 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
-# diagnostics: statistics
+# diagnostics: incidents
 # feature: compatibility
 """The tracker, for programs that put it around a trainer's methods themselves."""
 from functools import partial

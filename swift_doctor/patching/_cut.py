@@ -1,7 +1,10 @@
 """Cuts a file of the patch set down to some of its features, so that each can go upstream as a commit of its own.
 
-A comment `# feature: NAME` marks what only that feature needs: the statement on whose first lines it stands, with its
-body, or one entry of a list or a dict. Alone on a line, it marks the whole file. Imports need no mark.
+`# feature: NAME`, or `# feature: ONE or OTHER`, marks what only those features need: the statement on whose first line
+it stands, with its body and the comments above it, or one entry of a list or a dict. Alone on a line it marks the next
+statement, and above the docstring the whole file. Imports need no mark.
+
+`# without NAME: CODE` gives the next line as it is where that feature is left out.
 """
 from __future__ import annotations
 
@@ -10,26 +13,55 @@ import re
 from collections.abc import Collection, Iterator
 from copy import copy
 
-COMPATIBILITY = 'compatibility'  # Marks names that an earlier release offered, and the patch itself does not use.
-_MARK = re.compile(r'# feature: (\w+)\r?$')
+# Marks what only `apply` writes: names that an earlier release offered, and the hint at swift-doctor's own commands.
+COMPATIBILITY = 'compatibility'
+_MARK = re.compile(r' *# feature: (\w+(?: or \w+)*)$')
+_WITHOUT = re.compile(r'( *)# without (\w+): (.+)')
+_HEADER = re.compile(r'# diagnostics: \w+')
 
 
-def marks(source: str) -> dict[int, str]:
+def marks(source: str) -> dict[int, set[str]]:
     """By line number, from 1."""
-    found = enumerate(map(_MARK.search, source.split('\n')), 1)
-    return {number: mark[1] for number, mark in found if mark}
+    found = enumerate(map(_MARK.search, _lines(source)), 1)
+    return {number: set(mark[1].split(' or ')) for number, mark in found if mark}
 
 
 def cut(source: str, features: Collection[str]) -> str | None:
     """None if nothing of the file is needed."""
-    unwanted = [number for number, feature in marks(source).items() if feature not in features]
-    if not unwanted:
+    lines = _lines(source)
+    unwanted = [number for number, users in marks(source).items() if users.isdisjoint(features)]
+    changes = dict(_simpler_lines(lines, features))
+    if not unwanted and not changes:
         return source
-    lines, module = re.split(r'\r?\n', source), ast.parse(source)
-    if any(lines[number - 1].startswith('#') for number in unwanted):
+    module = ast.parse(source)
+    if unwanted and ast.get_docstring(module) and unwanted[0] < module.body[0].lineno:
         return None
-    doomed = {line for number in unwanted for line in _with_comments_above(_marked_by(module, number), lines)}
-    return _without_unused_imports(_replace_lines(lines, dict.fromkeys(doomed)), _names_in(module))
+    for number in unwanted:
+        while lines[number - 1].lstrip().startswith('#'):
+            number += 1
+        changes.update(dict.fromkeys(_with_comments_above(_marked_by(module, number), lines)))
+    return _without_unused_imports(_replace_lines(lines, changes), _names_in(module))
+
+
+def unmarked(source: str) -> str:
+    """The same code, as ms-swift would have it."""
+    lines = _lines(source)
+    changes: dict[int, str | None] = {number: _MARK.sub('', lines[number - 1]) or None for number in marks(source)}
+    for number, line in enumerate(lines, 1):
+        if _WITHOUT.fullmatch(line) or _HEADER.fullmatch(line):
+            changes[number] = None
+    return _replace_lines(lines, changes)
+
+
+def _lines(source: str) -> list[str]:
+    return re.split(r'\r?\n', source)
+
+
+def _simpler_lines(lines: list[str], features: Collection[str]) -> Iterator[tuple[int, str | None]]:
+    for number, match in enumerate(map(_WITHOUT.fullmatch, lines), 1):
+        if match and match[2] not in features:
+            yield number, None
+            yield number + 1, match[1] + match[3]
 
 
 def _marked_by(module: ast.Module, number: int) -> range:

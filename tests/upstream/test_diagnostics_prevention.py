@@ -8,11 +8,9 @@ from contextlib import nullcontext
 from transformers import AutoModelForCausalLM, Qwen3Config
 from unittest import mock
 
-from swift.diagnostics._wiring import WRAPPED
 from swift.diagnostics.causal_mask import exact_model_types, without_redundant_masks
 from swift.diagnostics.plan_budget import MAX_SHAPES, PlanBudget
 from swift.diagnostics.sdpa_call import SdpaCall
-from swift.trainers import Seq2SeqTrainer, Trainer
 
 sys.path.append(os.path.dirname(__file__))
 from test_diagnostics_fallback import TrainingTestCase  # noqa: E402 isort:skip
@@ -54,10 +52,6 @@ class TestPreventionInTraining(TrainingTestCase):
 
     def test_what_is_not_listed_keeps_it(self):
         self.assertEqual(self.masks('--optim', 'sgd')[1], {True})
-
-    def test_the_trainers_have_every_method_that_is_wrapped(self):
-        for trainer in (Seq2SeqTrainer, Trainer):
-            self.assertEqual([name for name in WRAPPED if not hasattr(trainer, name)], [])
 
 
 class TestPrevention(unittest.TestCase):

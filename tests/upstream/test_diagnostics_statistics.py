@@ -1,35 +1,41 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
-import json
 import os
 import sys
-import tempfile
+import time
 import torch
 import unittest
+from unittest import mock
 
-from swift.diagnostics.batches import sequence_hash, split_batch
-from swift.diagnostics.records import RecordWriter
-from swift.diagnostics.step_metric import StepMetric
+from swift.diagnostics.batches import split_batch
+from swift.trainers import Seq2SeqTrainer
 
 sys.path.append(os.path.dirname(__file__))
-from test_diagnostics_fallback import TrainingTestCase  # noqa: E402 isort:skip
+from test_diagnostics_fallback import TrainingTestCase, failing_cudnn  # noqa: E402 isort:skip
 
 
 class TestStatisticsInTraining(TrainingTestCase):
 
-    def test_the_log_and_the_records_have_each_steps_lengths(self):
-        logs = self.train()
-        batches = [record for record in self.read('diagnostics/rank0.jsonl') if record['kind'] == 'batch']
-        first = batches[0]['lengths'][0]
-        self.assertEqual([length - first for batch in batches for length in batch['lengths']], list(range(6)))
-        self.assertEqual([line['step_tokens'] for line in logs], [sum(batch['lengths']) for batch in batches])
+    def test_the_keys_cover_the_steps_since_the_last_log(self):
+        with failing_cudnn('backward'):
+            first, last = self.train('--logging_steps', '3')
+        n = first['step_len_max']  # The six rows have n - 1 to n + 4 tokens.
+        keys = ('step_tokens', 'step_len_mean', 'step_len_max', 'step_new_shapes', 'step_sdpa_fallbacks')
+        self.assertEqual([first[key] for key in keys], [2 * n - 1, n - 0.5, n, 1, 1])
+        self.assertEqual([last[key] for key in keys], [2 * n + 5, n + 2.5, n + 4, 2, 0])
+        self.assertAlmostEqual(last['step_padding_ratio'], 2 / (4 * n + 12))
 
-    def test_every_stage_of_a_step_is_timed(self):
-        self.train(*'--split_dataset_ratio 0.2 --eval_strategy steps --save_strategy steps --save_steps 1'.split())
-        last = [record for record in self.read('diagnostics/rank0.jsonl') if record['kind'] == 'step'][-1]
-        self.assertEqual([key for key in last if key.endswith('_s') and not last[key]], [])
+    def test_the_time_leaves_out_saving(self):
+        clock, saves = time.perf_counter, mock.Mock()
+        with mock.patch.object(Seq2SeqTrainer, '_save_checkpoint', lambda *args, **kwargs: saves()):
+            with mock.patch.object(time, 'perf_counter', lambda: clock() + 100 * saves.call_count):
+                logs = self.train('--save_strategy', 'steps', '--save_steps', '1')
+        self.assertEqual((saves.call_count, [0 < line['step_time(s)'] < 100 for line in logs]), (3, [True] * 3))
+
+    def test_switched_off_there_are_no_keys(self):
+        self.assertNotIn('step_time(s)', self.train(SWIFT_STEP_STATS='0')[0])
 
 
-class TestStatistics(unittest.TestCase):
+class TestSplitBatch(unittest.TestCase):
 
     def test_every_layout_gives_the_same_sequences(self):
         layouts = {
@@ -39,34 +45,7 @@ class TestStatistics(unittest.TestCase):
         }
         for name, inputs in layouts.items():
             batch = split_batch({key: torch.tensor(value) for key, value in inputs.items()}, name == 'packed')
-            hashes = list(map(sequence_hash, batch.sequences))
-            self.assertEqual(hashes, [sequence_hash([5, 6, 7]), sequence_hash([8, 9])], name)
-
-    def test_keys_cover_the_steps_since_the_last_log(self):
-        metric, common = StepMetric(), dict(sequences=2, new_shapes=1, fallbacks=0, data_s=0.5, sync_s=0.)
-        metric.update(dict(common, tokens=30, padded=40, len_max=20, compute_s=1.))
-        metric.update(dict(common, tokens=90, padded=120, len_max=60, compute_s=2.))
-        expected = dict(tokens=60, len_mean=30, len_max=60, padding_ratio=0.25, new_shapes=2, sdpa_fallbacks=0)
-        self.assertEqual(metric.compute(), {**expected, 'time(s)': 2})
-        metric.reset()
-        self.assertEqual(metric.compute(), {})
-
-    def test_a_resume_keeps_the_records(self):
-        with tempfile.TemporaryDirectory() as folder:
-            for step in (1, 2):
-                records = RecordWriter()
-                records.open(folder, rank=3)
-                records.write('step', step=step)
-                records.close()
-            with open(os.path.join(folder, 'diagnostics', 'rank3.jsonl')) as file:
-                self.assertEqual([json.loads(line)['step'] for line in file if line.strip()], [1, 2])
-
-    def test_an_unwritable_folder_costs_one_warning(self):
-        records = RecordWriter()
-        with self.assertLogs('swift.diagnostics.rank') as logs:
-            records.open(os.devnull, rank=0)
-            records.write('step', step=1)
-        self.assertEqual(len(logs.output), 1)
+            self.assertEqual([sequence.tolist() for sequence in batch.sequences], [[5, 6, 7], [8, 9]], name)
 
 
 if __name__ == '__main__':

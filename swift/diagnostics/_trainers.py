@@ -1,0 +1,17 @@
+# Copyright (c) ModelScope Contributors. All rights reserved.
+# diagnostics: fallback
+# feature: prevention or incidents
+"""Tells the trainers of ms-swift that tests compare with stock from all others, users' subclasses included."""
+from typing import Any
+
+PROVEN_TRAINERS = {'Seq2SeqTrainer', 'Trainer', 'DPOTrainer', 'KTOTrainer', 'RewardTrainer'}
+
+
+def is_proven_trainer(trainer: Any) -> bool:
+    return type(trainer).__name__ in PROVEN_TRAINERS and package_of(type(trainer)) == 'swift'
+
+
+def package_of(code: Any) -> str:
+    """By its globals, because `functools.wraps` gives a wrapper the `__module__` of what it wraps."""
+    module = code.__globals__.get('__name__') if hasattr(code, '__globals__') else getattr(code, '__module__', None)
+    return str(module).partition('.')[0]
