@@ -27,7 +27,7 @@ setup(
         'swift_doctor': 'swift_doctor',
         **PATCH_SET
     },
-    package_data={'': ['*.insert', '*.md', 'ledger.json']},
+    package_data={'': ['*.insert', '*.md', 'texts/*.md', 'ledger.json']},
     # No ms-swift, no torch and no bounds on versions: installing must move nothing in a training environment.
     install_requires=Path('requirements/framework.txt').read_text().splitlines(),
     entry_points={'console_scripts': ['swift-doctor=swift_doctor.cli:main']},

@@ -1,157 +1,225 @@
+"""The exported commits, applied to a checkout and run there."""
+import io
+import os
 import pytest
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import unittest
 
-from swift_doctor.export.pages import add_question
-from swift_doctor.patching._cut import COMPATIBILITY, cut, marks
-from swift_doctor.patching.patch_set import FEATURES, _cut_files, feature_of
+from swift_doctor.export.pages import add_question, pull_request
+from swift_doctor.patching._series import series_files
+from swift_doctor.patching.patch_set import FEATURES, HOOKED_FILES
 from . import plants
-from .harness import BIN, REPO, assert_same_training, doctor, launch
-from .test_patching import snapshot
+from .harness import BIN, REPO, assert_same_training, forked_call, launch
+from .patching_support import MIXIN, commit_all, edit, excerpt, git, refusal, snapshot, state, succeed
+from .test_export_cut import CHOICES, FIRST_PR
+from .test_statistics_runs import assert_window
 
 FAQ = '# FAQ\n\n## {}\n\n### Q1: a\nb\n\n### Q2: c\nd\n\n## Other\n\n### Q{}: e\nf\n'
+DOCS = {'docs/source_en/Instruction': 'Training', 'docs/source/Instruction': '训练'}
+TEMPLATE = ['PR type', 'PR information', 'Experiment results']  # the headings that ms-swift asks for
+FOLLOW_UPS = [feature for feature in FEATURES if feature not in FIRST_PR]
 
 
-def git(folder, *args):
-    identity = ['-c', 'user.name=Test', '-c', 'user.email=test@example.invalid']
-    return subprocess.run(['git', *identity, *args], cwd=folder, check=True, capture_output=True, text=True).stdout
+def merge(checkout, *only):
+    """Exports and commits. Gives the folder of the patches, and what the command said."""
+    out = checkout.parent / f'series of {only} on {git(checkout, "rev-parse", "HEAD").strip()}'
+    said = succeed('export', '--target', checkout, '--out', out, *(['--only', *only] if only else []))
+    assert not git(checkout, 'status', '--porcelain')
+    *command, patches = shlex.split(said.rpartition(': ')[2])
+    assert (command[:2], patches) == (['git', 'am'], str(out / '*.patch'))
+    git(checkout, *command[1:], *([] if '--keep-cr' in command else ['--whitespace=error']),
+        *sorted(out.glob('*.patch')))
+    return out, said
 
 
-def exported(checkout):
-    for command in (['init'], ['add', '.'], ['commit', '-m', 'Base']):
-        git(checkout, *command)
-    result = doctor('export', '--target', checkout, '--out', checkout.parent / 'the series')
-    assert result.returncode == 0 and not git(checkout, 'status', '--porcelain'), result.stderr
-    return sorted(checkout.parent.glob('the series/*.patch')), result.stdout
+@pytest.fixture
+def small(stock_root, tmp_path):
+    """A checkout that has the docs, and too little of ms-swift to run."""
+    root = excerpt(stock_root, tmp_path / 'small')
+    for folder, section in DOCS.items():
+        (root / folder).mkdir(parents=True)
+        (root / folder / 'Frequently-asked-questions.md').write_text(FAQ.format(section, 1), encoding='utf-8')
+        (root / folder / 'Command-line-parameters.md').write_text('## Variables\n\n- ONE: 1\n')
+    commit_all(root)
+    return root
 
 
-def upstream_tests(checkout, pattern, *options):
-    command = [sys.executable, '-m', 'unittest', 'discover', '-s', 'tests/utils', '-p', pattern, *options]
-    return subprocess.run(command, cwd=checkout, capture_output=True, text=True)
+@pytest.fixture
+def whole(stock_root, tmp_path):
+    root = shutil.copytree(stock_root, tmp_path / 'whole')  # With its bytecode, which spares each run the compiling.
+    (root / '.gitignore').write_text('__pycache__\n')
+    commit_all(root)
+    return root
 
 
-def assert_only_its_own_names(checkout):
-    """Nothing that was cut is still used, and no import is left without a use."""
-    command = [BIN / 'flake8', '--isolated', '--select=F,E9', 'swift/diagnostics']
-    assert subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout == ''
+def _upstream_tests(checkout, features, dead):
+    os.chdir(checkout)
+    sys.path[:0] = [str(checkout), str(checkout / 'tests/utils')]
+
+    def run(feature, **options):
+        loader, output = unittest.TestLoader(), io.StringIO()
+        loader.testNamePatterns = options.pop('only', None)
+        result = unittest.TextTestRunner(output, **options).run(loader.loadTestsFromName(f'test_diagnostics_{feature}'))
+        assert result.testsRun and not result.skipped and not loader.errors, loader.errors
+        return '' if result.wasSuccessful() else output.getvalue()
+
+    failures = {feature: run(feature) for feature in features}
+    from swift.diagnostics import _features
+    assert _features.__file__.startswith(str(checkout))
+    table = _features.FEATURES
+    for feature, row in ((feature, row) for feature, rows in dead.items() for row in rows):
+        broken = [each._replace(install=lambda run, stack: 1 / 0) if row in each.name else each for each in table]
+        assert broken != table
+        _features.FEATURES = broken
+        failures[f'dead {row}'] = run(feature, only=['*InTraining*'], failfast=True)
+    return failures
 
 
-def test_each_commit_works_without_the_later_ones(checkout, train, model, dataset, patched_root, tmp_path):
-    patches, output = exported(checkout)
-    assert len(patches) == 5 and 'those docs are left out' in output
-    stock = train(stock=True)
-    for patch in patches:
-        git(checkout, 'am', '--whitespace=error', patch)
-        assert_only_its_own_names(checkout)
-        test, = git(checkout, 'diff', '--name-only', 'HEAD~', '--', 'tests').split()
-        result = upstream_tests(checkout, test[12:])
-        assert result.returncode == 0 and 'Ran 0' not in result.stderr, result.stderr
-        flags = dict(model=model, dataset=dataset, max_steps=4, per_device_train_batch_size=2, learning_rate=1e-3)
-        run = launch(checkout, tmp_path / patch.stem, flags, plants=[plants.cudnn(fail_in='backward')])
-        assert_same_training(run, stock)
-    assert snapshot(checkout / 'swift') == snapshot(patched_root / 'swift')
-    assert not re.search('(import|from) swift_(doctor|patch)', ''.join(patch.read_text() for patch in patches))
-    shutil.copy(REPO / 'setup.cfg', checkout)
-    changed = git(checkout, 'diff', '--name-only', 'HEAD~5').split()
-    for linter in (['flake8', '--extend-ignore=F401,F403,F405,F821'], ['isort', '--check-only'], ['yapf', '--diff']):
-        assert subprocess.run([BIN / linter[0], *linter[1:], *changed], cwd=checkout).returncode == 0
+def assert_upstream_tests(checkout, *features, **dead):
+    """They pass, and they fail if a row with that word in the table of features cannot start."""
+    failures = forked_call(checkout.parent, _upstream_tests, checkout, features, dead)
+    assert ''.join(failures[feature] for feature in features) == ''
+    assert [row for rows in dead.values() for row in rows if not failures[f'dead {row}']] == []
 
 
-def test_the_names_kept_for_compatibility_can_be_left_out(checkout, model, dataset, train, tmp_path):
-    doctor('apply', '--target', checkout)
-    shutil.rmtree(checkout / 'swift/diagnostics')
-    (checkout / 'swift/diagnostics').mkdir()
-    files = _cut_files(FEATURES)
-    for name, content in files.items():
-        (checkout / 'swift' / name).write_bytes(content)
-    assert not re.search(rb'compatibility|with_sdpa_fallback|StepTracker|\.hooks', b''.join(files.values()))
-    assert_only_its_own_names(checkout)
-    flags = dict(model=model, dataset=dataset, max_steps=4, per_device_train_batch_size=2, learning_rate=1e-3)
-    run = launch(checkout, tmp_path / 'run', flags, plants=[plants.cudnn(fail_in='backward')])
-    assert_same_training(run, train(stock=True))
-    assert run.console.count('[WARNING:swift.diagnostics') == 1 and run.column('step_sdpa_fallbacks') == [1, 0, 0, 0]
+def test_the_first_pr_works_alone(whole, train, model, dataset, tmp_path):
+    out, said = merge(whole, *FIRST_PR)
+    assert sorted(path.name for path in out.iterdir()) == ['0001-fallback.patch', '0002-statistics.patch', 'PR.md']
+    assert 'those docs are left out' in said and '[ ] Document Updates' in (out / 'PR.md').read_text()
+    assert_upstream_tests(whole, *FIRST_PR, fallback=['fallback'], statistics=['statistics'])
+
+    flags = dict(model=model, dataset=dataset, max_steps=3, per_device_train_batch_size=2, learning_rate=1e-3)
+    flags.update(gradient_accumulation_steps=2, load_from_cache_file=False)
+    probes = [plants.cudnn(rank=1, fail_in='backward', fail_at=6), plants.watch_collator()]
+    run = launch(whole, tmp_path / 'run', flags, ranks=2, plants=probes)
+    assert_same_training(run, train(stock=True, ranks=2, **flags))
+    for i, log in enumerate(run.logs):
+        assert_window(log, [batch for rank in (0, 1) for batch in run.seen(rank)['lengths'][2 * i:2 * i + 2]], steps=1)
+    assert run.column('step_sdpa_fallbacks') == [0, 1, 0] and run.console.count('[WARNING:swift.diagnostics') == 1
+    assert not (run.folder / 'diagnostics').exists()
+
+    git(whole, 'reset', '--hard', 'HEAD~')
+    assert_upstream_tests(whole, 'fallback')
 
 
-def test_an_upstream_test_fails_when_ms_swift_renames_a_method(checkout):
-    doctor('apply', '--target', checkout)
-    shutil.copytree(REPO / 'tests/upstream', checkout / 'tests/utils')
-    mixin = checkout / 'swift/trainers/mixin.py'
-    mixin.write_text(mixin.read_text().replace('_evalscope_eval', '_run_evalscope'))
-    result = upstream_tests(checkout, 'test_diagnostics_prevention.py', '-k', 'every_method')
-    assert result.returncode == 1 and "['_evalscope_eval'] != []" in result.stderr
+def test_incidents_follow_the_first_pr(whole):
+    merge(whole, *FIRST_PR)
+    merge(whole, 'incidents')
+    assert_upstream_tests(whole, 'statistics', 'incidents', incidents=['records', 'reports', 'skipping'])
 
 
-def test_every_mark_names_a_feature_that_comes_later_than_its_file():
-    order = [*FEATURES, COMPATIBILITY]
-    for path in REPO.glob('swift/diagnostics/*.py'):
-        later = order[order.index(feature_of(path.read_bytes())) + 1:]
-        assert set(marks(path.read_text()).values()) <= set(later), path
-        assert len(marks(path.read_text())) == path.read_text().count('# feature'), path
+def test_prevention_and_padding_free_follow_the_first_pr(whole):
+    merge(whole, *FIRST_PR)
+    merge(whole, 'prevention')
+    assert_upstream_tests(whole, 'prevention', prevention=['prevention'])
+    merge(whole, 'padding_free')
+    assert_upstream_tests(whole, 'padding_free', padding_free=['padding-free'])
 
 
-SHARED = """import os
-from typing import Dict, List
-
-TABLE = [
-    1,
-    # Why two.
-    2,  # feature: two
-]
-
-
-class Shared:
-
-    @property
-    def gone(self) -> Dict:  # feature: two
-        return os.environ
-
-    def kept(self) -> List:
-        print(  # feature: two
-            2)
-        return TABLE
-"""
-CUT = """from typing import List
-
-TABLE = [
-    1,
-]
+def test_the_whole_series_works(whole, patched_root):
+    out, _ = merge(whole)
+    assert [path.name[5:-6] for path in sorted(out.glob('*.patch'))] == list(FEATURES)
+    assert not re.search('swift[-_](doctor|patch)|# diagnostics', git(whole, 'diff', 'HEAD~5'))
+    for name in HOOKED_FILES:
+        applied = (patched_root / 'swift' / name).read_bytes()
+        assert (whole / 'swift' / name).read_bytes() == applied.replace(b'  # diagnostics', b'')
+    assert_upstream_tests(whole, *FEATURES)
+    shutil.copy(REPO / 'setup.cfg', whole)
+    hooked = [f'swift/{name}' for name in HOOKED_FILES]
+    assert subprocess.run([BIN / 'isort', '--check-only', '--diff', *hooked], cwd=whole).returncode == 0
 
 
-class Shared:
-
-    def kept(self) -> List:
-        return TABLE
-"""
-
-
-def test_a_cut_takes_statements_entries_their_comments_and_their_imports():
-    assert (cut(SHARED, ['one', 'two']), cut(SHARED, ['one'])) == (SHARED, CUT)
-    assert cut('# feature: two\n' + SHARED, ['one']) is None
+def test_follow_ups_in_another_order_end_in_the_same_code(small):
+    merge(small, 'statistics', 'fallback', 'statistics')
+    assert 'already has fallback, statistics' in merge(small, 'fallback', 'incidents')[1]
+    out, _ = merge(small)
+    assert [path.name[5:-6] for path in sorted(out.glob('*.patch'))] == ['prevention', 'padding_free', 'docs']
+    assert snapshot(small / 'swift/diagnostics') == {name[12:]: code for name, code in series_files(FEATURES).items()}
+    assert 'nothing to export' in refusal(small.parent, 'export', '--target', small, '--out', small.parent / 'more')
 
 
-def test_the_docs_commit_and_the_pr_text(checkout):
-    folders = {checkout / 'docs/source_en/Instruction': 'Training', checkout / 'docs/source/Instruction': '训练'}
-    for folder, section in folders.items():
-        folder.mkdir(parents=True)
-        (folder / 'Frequently-asked-questions.md').write_text(FAQ.format(section, 1), encoding='utf-8')
-        (folder / 'Command-line-parameters.md').write_text('## Variables\n\n- ONE: 1\n')
-    patches, said = exported(checkout)
-    assert shlex.split(said.rpartition(': ')[2]) == ['git', 'am', str(patches[0].with_name('*.patch'))]
-    git(checkout, 'am', '--whitespace=error', *patches)
-    for folder, source in zip(folders, ['faq.md', 'faq.zh.md']):
-        page = (folder / 'Frequently-asked-questions.md').read_text(encoding='utf-8')
-        entry = re.search(r'(?s)d\n\n### Q3: (.*?)\n(.*)\n\n## Other', page)
-        assert f'## {entry[1]}\n\n{entry[2]}\n\n## ' in (REPO / 'docs' / source).read_text(encoding='utf-8')
-        parameters = (folder / 'Command-line-parameters.md').read_text(encoding='utf-8')
-        assert re.findall(r'(?m)^- SWIFT_(\w+): ',
-                          parameters) == ['SDPA_GUARD', 'PADDING_FREE', 'STEP_STATS', 'STALL_SECONDS', 'SKIP_ROWS']
-        assert '\n- SWIFT_DIAGNOSTICS=0: ' in parameters
-        assert 'swift-doctor' not in page + parameters
-    text = (checkout.parent / 'the series/PR.md').read_text(encoding='utf-8')
-    assert all(part in text for part in ('# PR type', '# PR information', '## Experiment results', '| stock |'))
+@pytest.mark.parametrize('merged, only, reason', [
+    ((), ['statistics'], 'statistics needs fallback, which'),
+    ((), ['fallback', 'incidents'], '`--only fallback statistics incidents`'),
+    (FIRST_PR, ['padding_free'], 'padding_free needs prevention, which'),
+    (FIRST_PR, ['statistics'], 'already has fallback, statistics'),
+    ((), ['fallback', 'padding-free'], "no feature 'padding-free'. The features are fallback, "),
+], ids=range(5))  # yapf: disable
+def test_a_choice_that_cannot_work_is_refused_with_the_reason(small, merged, only, reason):
+    if merged:
+        merge(small, *merged)
+    assert reason in refusal(small.parent, 'export', '--target', small, '--out', small.parent / 'out', '--only', *only)
+
+
+def test_the_patches_of_another_choice_are_not_mixed_in(small):
+    command = ['export', '--target', small, '--out', small.parent / 'out']
+    succeed(*command)
+    assert '0002-prevention.patch' in refusal(small.parent, *command, '--only', *FIRST_PR)
+
+
+def test_a_follow_up_keeps_what_maintainers_have_changed(small):
+    merge(small, *FIRST_PR)
+    guard, settings, events = (
+        small / f'swift/diagnostics/{name}.py' for name in ('sdpa_guard', '_settings', '_events'))
+    edit(guard, 'so only a restart can help', 'so restart')
+    settings.write_text(settings.read_text().replace("'", '"'))
+    events.write_bytes(events.read_bytes().replace(b'\n', b'\r\n'))
+    edit(small / MIXIN, '    @with_diagnostics\n', '    @with_diagnostics\n    @torch.enable_grad()\n')
+    commit_all(small)
+    merge(small, 'prevention')
+    assert 'so restart' in guard.read_text() and 'allows_cudnn' in guard.read_text(
+    ) and 'recover' in settings.read_text()
+    assert b'on_loss_begin' in events.read_bytes() and b'\n' not in events.read_bytes().replace(b'\r\n', b'')
+
+    edit(settings, 'step_stats: bool', 'step_stats: int')
+    commit_all(small)
+    assert state(small) == 'included'
+    assert 'incidents changes ' + str(settings) in refusal(small.parent, 'export', '--target', small, '--out',
+                                                           small / 'o')
+
+
+def test_the_docs_grow_with_the_features(small):
+
+    def docs():
+        pages = [[(small / folder / name).read_text(encoding='utf-8') for folder in DOCS]
+                 for name in ('Frequently-asked-questions.md', 'Command-line-parameters.md')]
+        assert not re.search('(?i)swift-doctor|simulated|模拟', str(pages))
+        return pages
+
+    out, _ = merge(small, *FIRST_PR)
+    assert '[x] Document Updates' in (out / 'PR.md').read_text()
+    faqs, variables = docs()
+    assert not re.search('STALL|SKIP|PADDING_FREE|recover`|diagnostics/|mask', str([faqs, variables]))
+    for faq, page in zip(faqs, variables):
+        assert re.findall(r'(?m)^##+ (Q\d|Other)', faq) == ['Q1', 'Q2', 'Q3', 'Q4', 'Other', 'Q1']
+        assert re.findall(r'(?m)^- SWIFT_(\w+): ', page) == ['DIAGNOSTICS', 'SDPA_GUARD', 'STEP_STATS']
+    merge(small)
+    for faq, page in zip(*docs()):
+        assert '### Q7: ' in faq and '### Q8' not in faq and re.search(r'- SWIFT_SDPA_GUARD: .*`off`.*`recover`', page)
+        names = re.findall(r'(?m)^- SWIFT_(\w+): ', page)
+        assert names == ['DIAGNOSTICS', 'SDPA_GUARD', 'STEP_STATS', 'STALL_SECONDS', 'SKIP_ROWS', 'PADDING_FREE']
+
+
+@pytest.mark.parametrize('features', [*CHOICES, *((each, ) for each in FEATURES[1:]), FOLLOW_UPS], ids='+'.join)
+def test_the_pr_text(features):
+    text = pull_request(features)
+    assert len(text.splitlines()) <= 70 and text.count('| --- | --- | --- |') == 1
+    if features == FIRST_PR or len(features) == 1:  # Also as a narrow window shows it.
+        assert sum(1 + len(line) // 120 for line in text.splitlines()) <= 70
+    assert not re.search(r'\*\*\n\n|\{\{|<!--|swift-doctor', text)
+    assert 'not run on a GPU' in text and re.findall('(?m)^#+ (.*)', text) == TEMPLATE
+    assert ('Why not simply switch cuDNN off?' in text and 'cuDNN simulated' in text) == ('fallback' in features)
+
+
+def test_each_figure_of_the_pr_text_stands_in_the_manual():
+    figure = re.compile(r'(?<![\w#.,])\d+(?:[.,]\d+)?(?:e-\d+)?(?!\d)')
+    quoted = set(figure.findall(re.sub('`.*?`', '', pull_request())))
+    assert len(quoted) > 8
+    assert quoted <= set(figure.findall((REPO / 'docs/performance.md').read_text(encoding='utf-8')))
 
 
 @pytest.mark.parametrize('last, expected', [(1, 3), (3, 4)])

@@ -1,5 +1,7 @@
 """An ms-swift in a git repository: committed code stays, and all else can be reverted."""
+import ast
 import pytest
+import shutil
 
 from .patching_support import (MIXIN, append, apply_first_release, commit_all, edit, excerpt, git, refusal, snapshot,
                                state, succeed, with_record)
@@ -11,8 +13,8 @@ def repository(stock_root, tmp_path):
     return tmp_path / 'repository'
 
 
-def commit_series(repository, count=None):
-    succeed('export', '--target', repository, '--out', repository.parent / 'series')
+def commit_series(repository, count=None, only=()):
+    succeed('export', '--target', repository, '--out', repository.parent / 'series', *only)
     git(repository, 'am', *sorted(repository.parent.glob('series/*.patch'))[:count])
 
 
@@ -29,6 +31,51 @@ def test_the_committed_series_is_not_reverted(repository):
     assert 'is committed in' in refusal(repository, 'revert', '--target', repository)
     assert state(repository) == 'applied' and 'Already applied' in succeed('apply', '--target', repository)
     assert not git(repository, 'status', '--porcelain')
+
+
+def reformat(repository):
+    """Every file gets other quotes and loses its comments."""
+    for path in repository.glob('swift/**/*.py'):
+        path.write_text(ast.unparse(ast.parse(path.read_bytes())), encoding='utf-8')
+
+
+def squash(repository):
+    git(repository, 'reset', '--soft', git(repository, 'rev-list', '--max-parents=0', 'HEAD').strip())
+    commit_all(repository)
+
+
+def test_the_series_is_known_reformatted_and_squashed_but_not_changed(repository, tmp_path):
+    commit_series(repository)
+    reformat(repository)
+    squash(repository)
+    before = snapshot(repository)
+    assert state(repository) == 'applied' and 'is committed in' in succeed('status', '--target', repository)
+    assert 'Already applied' in succeed('apply', '--target', repository) and snapshot(repository) == before
+    assert 'Already applied' in succeed('apply', '--target', repository, '--copy-to', tmp_path / 'copy')
+    for name, old in (('swift/diagnostics/stall.py', '1800'), (MIXIN, '@with_diagnostics')):
+        edit(repository / name, old, '' if name == MIXIN else '900')
+        assert state(repository) == 'included' and 'is committed in' in refusal(repository, 'apply', '--target',
+                                                                                repository)
+        git(repository, 'checkout', '--', name)
+
+
+@pytest.mark.parametrize('form', ['as exported', 'reformatted and squashed', 'without git', 'installed'])
+def test_the_first_pr_is_known_and_left_alone(repository, tmp_path, form):
+    commit_series(repository, only=['--only', 'fallback', 'statistics'])
+    if form == 'reformatted and squashed':
+        reformat(repository)
+        squash(repository)
+    elif form != 'as exported':
+        shutil.rmtree(repository / '.git')
+    if form == 'installed':
+        append(next(with_record(repository).glob('*/RECORD')), 'swift/diagnostics/__init__.py,sha256=x,1\n')
+    said = succeed('status', '--target', repository, '--exit-code')
+    assert said.startswith('included: ') and 'features: fallback, statistics.' in said
+    assert ('is committed in' in said) == (repository / '.git').exists()
+    for command in (['revert'], ['apply'], ['apply', '--copy-to', tmp_path / 'copy']):
+        reason = refusal(tmp_path, *command, '--target', repository)
+        assert 'features: fallback, statistics.' in reason
+        assert ('lacks prevention, incidents, padding_free' in reason) == (form != 'installed')
 
 
 @pytest.mark.parametrize('committed', ['the first commit', 'an older release', 'only the hooks', 'a later change'])

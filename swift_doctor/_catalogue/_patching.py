@@ -78,6 +78,10 @@ ENGLISH = {
     'survey.committed':
         'The patch in {path} is committed in {root}, and swift-doctor does not change committed code. Use git: '
         '`git revert` those commits, or switch to a branch without them.',
+    'survey.exported':
+        "{folder} is ms-swift's own code, as `swift-doctor export` writes it, so swift-doctor leaves it alone.",
+    'survey.has_features': 'It has these features: {features}.',
+    'survey.lacks_features': 'It lacks {features}: `swift-doctor export` writes them as further commits.',
     'fault.edited_line': 'this line belongs to the patch or needs it, but swift-doctor did not write it like this',
     'fault.edited_file': 'this file was edited, or a newer swift-doctor wrote it',
     'fault.conflict': 'a conflict marker from git',
@@ -90,6 +94,15 @@ ENGLISH = {
     'export.no_git': 'export needs git, which is not on the PATH.',
     'export.git_failed': 'git {command} failed: {error}',
     'export.other_patches': '{out} holds other patches ({name}), which `git am` would apply too. Use another --out.',
+    'export.unknown': 'There is no feature {name}. The features are {features}.',
+    'export.needs':
+        '{feature} needs {missing}, which this checkout lacks. Commit that first, or export them together: '
+        '`--only {names}`.',
+    'export.nothing': '{target} already has {features}, so there is nothing to export.',
+    'export.clash':
+        'Nothing was written: {feature} changes {path}, and that clashes with what the checkout has there. Export '
+        'against a commit from before that change, and then rebase.',
+    'export.on_top': 'Note: this checkout already has {features}, so the patches go on top of that.',
     'export.no_docs': 'Note: this checkout lacks {names}, so those docs are left out.',
     'export.wrote': 'Wrote {path}',
     'export.apply_with': 'Apply them in the unpatched checkout with: git am{options} {folder}/*.patch',

@@ -72,6 +72,9 @@ ENGLISH = {
     'help.export': 'write the patch series and the PR text for ms-swift',
     'help.export.target': 'the checkout to write them against',
     'help.export.out': 'where to write *.patch and PR.md',
+    'help.export.only':
+        'write these features alone: fallback, prevention, statistics, incidents, padding_free. The first PR is '
+        '`--only fallback statistics`',
 
     # The system's errors, by their name in `errno`. In English, the system's own words are printed.
     'system.error': '[Errno {number}] {reason}',

@@ -8,4 +8,4 @@ from .console import show
 
 def run(args: argparse.Namespace) -> None:
     from ..export.series import export
-    show('\n'.join(export(args.target, args.out)))
+    show('\n'.join(export(args.target, args.out, args.only)))

@@ -1,35 +1,42 @@
-"""Takes text from this project's docs, and fits it into ms-swift's pages and PR template."""
+"""Fits the texts of the features into ms-swift's pages and PR template."""
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from ..resources import DOCS
+from ..patching.patch_set import FEATURES
+from ._texts import sections
 
-# ms-swift's folder, the heading of its FAQ's training section, and this project's two pages in that language.
+# ms-swift's folder, the heading of its FAQ's training section, and the name of the language in texts/.
 _LANGUAGES = (
-    ('docs/source_en/Instruction', 'Training', 'faq.md', 'commands.md'),
-    ('docs/source/Instruction', '训练', 'faq.zh.md', 'settings.zh.md'),
+    ('docs/source_en/Instruction', 'Training', 'English'),
+    ('docs/source/Instruction', '训练', 'Chinese'),
 )
 _QUESTION_NUMBER = re.compile(r'(?m)^### Q(\d+)')
 
 
-def page_edits() -> Iterator[tuple[str, Callable[[str], str]]]:
+def page_edits(features: Sequence[str] = FEATURES) -> Iterator[tuple[str, Callable[[str], str]]]:
     """Each page of ms-swift that changes, and the function that changes its text."""
-    for folder, section, faq, settings in _LANGUAGES:
-        entry = next(iter(_sections(faq).items()))
-        variables = re.findall(r'(?m)^- `SWIFT_.*\n', (DOCS / settings).read_text(encoding='utf-8'))
-        yield f'{folder}/Frequently-asked-questions.md', partial(add_question, section, *entry)
-        yield f'{folder}/Command-line-parameters.md', partial(add_variables, variables)
+    for folder, section, language in _LANGUAGES:
+        entries = sections(f'FAQ in {language}', features)
+        bullets = '\n'.join(sections(f'Variables in {language}', features)).splitlines()
+        yield f'{folder}/Frequently-asked-questions.md', partial(_add_entries, section, entries)
+        yield f'{folder}/Command-line-parameters.md', partial(_add_bullets, bullets)
 
 
-def pull_request() -> str:
-    """`{{Heading}}` stands for that section of docs/performance.md, so that the figures are written once."""
-    figures = _sections('performance.md')
+def pull_request(features: Sequence[str] = FEATURES, has_docs: bool = True) -> str:
+    """`{{Heading}}` stands for that section of each feature's text, and `[?]` for a box that a feature may tick."""
+    kinds = [*sections('Type', features), 'Document Updates' if has_docs else '']
+
+    def joined(match: re.Match[str]) -> str:
+        # GitHub shows every line break of a PR, so each bullet becomes one line.
+        return '\n'.join(sections(match[1], features)).replace('\n  ', ' ')
+
     template = Path(__file__).with_name('pull_request.md').read_text(encoding='utf-8')
-    return re.sub(r'\{\{(.+)\}\}', lambda match: f'### {match[1]}\n\n{figures[match[1]]}', template)
+    template = re.sub(r'\[\?\] (.+)', lambda match: f'[{"x" if match[1] in kinds else " "}] {match[1]}', template)
+    return re.sub(r'\{\{(.+)\}\}', joined, template)
 
 
 def add_question(section: str, question: str, answer: str, page: str) -> str:
@@ -53,6 +60,21 @@ def add_variables(bullets: list[str], page: str) -> str:
     return page.rstrip('\n') + '\n' + new if new else page
 
 
-def _sections(name: str) -> dict[str, str]:
-    parts = re.split(r'(?m)^## (.*)\n', (DOCS / name).read_text(encoding='utf-8'))
-    return {title: body.strip() for title, body in zip(parts[1::2], parts[2::2])}
+def _add_entries(section: str, entries: list[str], page: str) -> str:
+    for entry in entries:
+        question, _, answer = entry.partition('\n')
+        page = add_question(section, question, answer.strip(), page)
+    return page
+
+
+def _add_bullets(bullets: list[str], page: str) -> str:
+    """A feature may say more about the variable of an earlier one. That goes at the end of its line."""
+    for bullet in bullets:
+        name, _, meaning = bullet.replace('`', '', 2).partition(': ')
+        line = re.search(rf'(?m)^{re.escape(name)}: .*', page)
+        if line is None:
+            page = add_variables([f'{bullet}\n'], page)
+        elif meaning not in line[0]:
+            space = '' if line[0].endswith('。') else ' '
+            page = f'{page[:line.end()]}{space}{meaning}{page[line.end():]}'
+    return page

@@ -36,11 +36,11 @@ def change(target: Target, patched: bool) -> bool:
     """Says whether any code had to change. It looks first without the lock, which a read-only install cannot give."""
     make_plan = plan_to_apply if patched else plan_to_revert
     with _explained(target):
-        read_only = _read_only_folder(target)
-        if make_plan(Survey.of(target)).changes_code:
+        read_only, survey = _read_only_folder(target), Survey.of(target)
+        if make_plan(survey).changes_code:
             if read_only:
                 raise DoctorError(say('patch.read_only', folder=read_only))
-        elif read_only or _is_tidy(target, patched):
+        elif read_only or survey.series or _is_tidy(target, patched):
             return False
         with locked(lock_path(target.package)):
             plan = make_plan(Survey.of(target))
@@ -57,7 +57,7 @@ def hooked_files(survey: Survey, features: Collection[str] = FEATURES) -> dict[s
 
 def plan_to_apply(survey: Survey) -> Plan:
     survey.target.require_supported()
-    if survey.is_current and not survey.faults():
+    if survey.has_whole_series or (survey.is_current and not survey.faults()):
         return Plan({}, [], {})
     survey.require_ours()
     added, hooked = added_files(), hooked_files(survey)

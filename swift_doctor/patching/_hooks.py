@@ -74,7 +74,7 @@ def syntax_error(source: bytes) -> tuple[int, str] | None:
 def _occurrences(block: Block, module: ast.Module, lines: Sequence[str]) -> Iterator[range]:
     """The text must be equal, and must be whole statements at the block's place, so that it can go on its own."""
     text = '\n'.join(block.lines).rstrip().split('\n')
-    spans = [_span(node) for node in _nodes_at(block, module)]
+    spans = [_span(node) for node in nodes_at(block, module)]
     for first in (number for number, line in enumerate(lines, 1) if line == text[0]):
         end = first + len(text)
         if lines[first - 1:end - 1] != text:
@@ -86,7 +86,7 @@ def _occurrences(block: Block, module: ast.Module, lines: Sequence[str]) -> Iter
             yield range(first, end)
 
 
-def _nodes_at(block: Block, module: ast.Module) -> Sequence[ast.stmt | ast.expr]:
+def nodes_at(block: Block, module: ast.Module) -> Sequence[ast.stmt | ast.expr]:
     if block.place == 'import':
         return module.body
     class_name, method_name = block.anchor.split('.')

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._catalogue import say
+from .._catalogue import in_sequence, listed, say
 from ..errors import DoctorError
 from . import _git
 from ._files import names_in, read_if_there
 from ._hooks import PACKAGE, Hooks, find_hooks, syntax_error
 from ._releases import Release, digest, known_digests, known_releases, running_release
-from .patch_set import HOOKED_FILES, added_files, feature_of
+from ._series import features_among, is_whole_series
+from .patch_set import FEATURES, HOOKED_FILES, added_files, feature_of
 from .target import Target
 
 FOLDER = 'diagnostics'
@@ -66,6 +67,16 @@ class Survey:
         return self._as_release() == running_release()
 
     @property
+    def series(self) -> tuple[str, ...]:
+        """The features that came from `export`, and so are ms-swift's own code."""
+        is_hooked = any(use.module for hooks in self.hooks.values() for use in hooks.uses)
+        return features_among(self.others) if is_hooked and not self.is_patched else ()
+
+    @property
+    def has_whole_series(self) -> bool:
+        return self.series == FEATURES and is_whole_series({**self.sources, **self.others})
+
+    @property
     def is_whole_release(self) -> bool:
         return self._as_release() in known_releases()
 
@@ -86,9 +97,23 @@ class Survey:
 
     def why_included(self) -> str | None:
         """If the diagnostics are ms-swift's own code: how that is known, and the way out."""
-        package = self.target.package
         if self.target.ships_diagnostics:
-            return say('survey.shipped', target=self.target)
+            return in_sequence([say('survey.shipped', target=self.target), *self._what_the_series_has()])
+        if not self.series:
+            return self._why_committed()
+        reason = self._why_committed() or say('survey.exported', folder=self.target.package / FOLDER)
+        return in_sequence([reason, *self._what_the_series_has(), *self._how_to_add_the_rest()])
+
+    def _what_the_series_has(self) -> Iterator[str]:
+        if self.series:
+            yield say('survey.has_features', features=listed(self.series))
+
+    def _how_to_add_the_rest(self) -> Iterator[str]:
+        if missing := [feature for feature in FEATURES if feature not in self.series]:
+            yield say('survey.lacks_features', features=listed(missing))
+
+    def _why_committed(self) -> str | None:
+        package = self.target.package
         files = [*self.ours, *filter(known_digests, self.others)]
         root = _git.repository_of(package)
         # What an installer put there is no checkout, even if it lies in one.

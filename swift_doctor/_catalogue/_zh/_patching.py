@@ -68,6 +68,9 @@ CHINESE = {
     'survey.committed':
         '{path} 中的补丁已提交到仓库 {root}，而 swift-doctor 不会改动已提交的代码。请用 git 处理：'
         '用 `git revert` 撤销这些提交，或者切换到不含它们的分支。',
+    'survey.exported': '{folder} 由 `swift-doctor export` 导出，已是 ms-swift 自身的代码，swift-doctor 不会改动它。',
+    'survey.has_features': '其中已有这些功能：{features}。',
+    'survey.lacks_features': '还缺少 {features}，可以用 `swift-doctor export` 把它们导出为后续提交。',
     'fault.edited_line': '这一行属于补丁或依赖补丁，但与 swift-doctor 写入的内容不同',
     'fault.edited_file': '这个文件被修改过，或者是更新版本的 swift-doctor 写入的',
     'fault.conflict': 'git 冲突标记',
@@ -80,6 +83,11 @@ CHINESE = {
     'export.no_git': 'export 需要 git，但在 PATH 中找不到它。',
     'export.git_failed': 'git {command} 执行失败：{error}',
     'export.other_patches': '{out} 中还有其他补丁（{name}），`git am` 会把它们一并应用。请换一个 --out 目录。',
+    'export.unknown': '没有名为 {name} 的功能。可选的功能有 {features}。',
+    'export.needs': '{feature} 依赖 {missing}，而该源码目录中还没有。请先提交所依赖的功能，或者一起导出：`--only {names}`。',
+    'export.nothing': '{target}已经包含 {features}，没有需要导出的内容。',
+    'export.clash': '没有写入任何文件：{feature} 要修改 {path}，但与源码目录中该文件的现状冲突。请以那次改动之前的提交为基准导出，再执行 rebase。',
+    'export.on_top': '注意：该源码目录已经包含 {features}，补丁以此为基础。',
     'export.no_docs': '注意：该源码目录中缺少 {names}，因此不包含这些文档。',
     'export.wrote': '已写入 {path}',
     'export.apply_with': '在未打补丁的源码目录中这样应用它们：git am{options} {folder}/*.patch',
