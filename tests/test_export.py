@@ -13,7 +13,7 @@ from swift_doctor.export.pages import add_question, pull_request
 from swift_doctor.patching._series import series_files
 from swift_doctor.patching.patch_set import FEATURES, HOOKED_FILES
 from . import plants
-from .harness import BIN, REPO, assert_same_training, forked_call, launch
+from .harness import BIN, REPO, assert_same_training, forked_call, launch, verdict
 from .patching_support import MIXIN, commit_all, edit, excerpt, git, refusal, snapshot, state, succeed
 from .test_export_cut import CHOICES, FIRST_PR
 from .test_statistics_runs import assert_window
@@ -100,7 +100,7 @@ def test_the_first_pr_works_alone(whole, train, model, dataset, tmp_path):
     for i, log in enumerate(run.logs):
         assert_window(log, [batch for rank in (0, 1) for batch in run.seen(rank)['lengths'][2 * i:2 * i + 2]], steps=1)
     assert run.column('step_sdpa_fallbacks') == [0, 1, 0] and run.console.count('[WARNING:swift.diagnostics') == 1
-    assert not (run.folder / 'diagnostics').exists()
+    assert not (run.folder / 'diagnostics').exists() and verdict(run.folder, run.log_path) is None
 
     git(whole, 'reset', '--hard', 'HEAD~')
     assert_upstream_tests(whole, 'fallback')

@@ -102,7 +102,7 @@ def test_the_first_pr_carries_nothing_that_it_does_not_use():
     files = series_files(FIRST_PR)
     trees, text = list(map(ast.parse, files.values())), b''.join(files.values()).decode()
     unread = {name for name in names_in(trees, True) - names_in(trees, False) if not name.endswith('_')}
-    called_from_outside = {'with_diagnostics', 'split_batch', 'compute', 'backward', 'on_substep_end'}
+    called_from_outside = {'with_diagnostics', 'split_batch', 'compute', 'forward', 'backward', 'on_substep_end'}
     assert unread <= called_from_outside
     listeners = [ast.parse(files[f'diagnostics/{name}.py']) for name in ('fallback', '_step_counter')]
     assert {*re.findall(r'def (on_\w+)', files['diagnostics/_events.py'].decode())} <= names_in(listeners, True)

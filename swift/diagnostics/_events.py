@@ -67,7 +67,7 @@ class Listener:
     def on_micro_batch_end(self) -> None:
         """No backward pass is pending. For the last micro-batch of a step, the optimizer has run."""
 
-    def on_step_end(self) -> None:
+    def on_step_end(self) -> None:  # feature: statistics
         pass
 
     def on_log(self) -> None:  # feature: incidents
@@ -88,7 +88,7 @@ class Listener:
     def on_fallback(self, fallback: Fallback) -> None:
         """At any time, and on any thread: another kernel has redone a failed cuDNN call."""
 
-    def on_exit(self, error: Optional[BaseException]) -> None:
+    def on_exit(self, error: Optional[BaseException]) -> None:  # feature: incidents or padding_free
         """`train()` returns or raises. The features are still running."""
 
 

@@ -88,7 +88,7 @@ def _parts_in_the_way(trainer: Any) -> Iterator[str]:
         yield obstacle
 
 
-def why_rows_would_mix(model: torch.nn.Module) -> Optional[str]:
+def why_rows_would_mix(model: Any) -> Optional[str]:
     """Or would be weighed otherwise, in this build of a listed model."""
     if model.config.model_type not in exact_model_types(model) or not getattr(model.config, 'is_causal', True):
         return 'attention that is replaced or not causal'

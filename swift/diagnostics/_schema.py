@@ -76,7 +76,7 @@ class Fallback(TypedDict):
     stage: str  # forward | recompute | backward
     kernel: str
     error: str
-    memory: Dict[str, int]
+    memory: Dict[str, int]  # feature: incidents
     shape: List[int]
     mask: Optional[List[int]]
 

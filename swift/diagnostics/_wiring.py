@@ -135,7 +135,7 @@ class _DiagnosticsCallback(TrainerCallback):
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
         self._events.send(Listener.on_micro_batch_end)
-        self._events.send(Listener.on_step_end)
+        self._events.send(Listener.on_step_end)  # feature: statistics
 
     def on_log(self, *args: Any, **kwargs: Any) -> None:  # feature: incidents
         self._events.send(Listener.on_log)
@@ -181,4 +181,4 @@ def _subscribe(run: Run, events: Events, stack: ExitStack) -> None:
     stack.callback(trainer.pop_callback, callback)
     if run.guard is not None:
         run.guard.on_fallback.append(partial(events.send, Listener.on_fallback))
-    stack.push(lambda kind, error, trace: events.send(Listener.on_exit, error))
+    stack.push(lambda kind, error, trace: events.send(Listener.on_exit, error))  # feature: incidents or padding_free

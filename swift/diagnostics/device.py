@@ -7,7 +7,7 @@ from typing import Any, Dict
 from ._signals import tolerating
 
 
-def device_memory(device: torch.device) -> Dict[str, int]:
+def device_memory(device: torch.device) -> Dict[str, int]:  # feature: incidents
     """In MiB; empty where the device cannot say. `outside` is all that torch's allocator does not hold."""
     backend: Any = getattr(torch, device.type, None)
     if not hasattr(backend, 'mem_get_info'):

@@ -14,7 +14,7 @@ from .messages import _report, logger, warn
 if TYPE_CHECKING:
     from .sdpa_guard import SdpaGuard
 
-_MEMORY_NAMES = {'outside': 'outside torch'}
+_MEMORY_NAMES = {'outside': 'outside torch'}  # feature: incidents
 _WAY_OUT = 'set SWIFT_SDPA_GUARD=no_cudnn or pass --attn_impl flash_attn'
 
 
@@ -29,9 +29,11 @@ class _Recovery(Listener):
     def on_fallback(self, fallback: Fallback) -> None:
         done, is_training = self._trainer.state.global_step, self._trainer.model.training
         step, remark = (done + 1, '') if is_training else (done, ' (evaluation)')
+        # feature: incidents
         memory = ', '.join(f'{_MEMORY_NAMES.get(name, name)} {size} MiB' for name, size in fallback['memory'].items())
         message = (
             f'recovered from a cuDNN attention failure in {fallback["stage"]} at step {step}{remark}: query shape '
+            # without incidents: f'{fallback["shape"]}, mask {fallback["mask"] or "none"}. '
             f'{fallback["shape"]}, mask {fallback["mask"] or "none"}, device memory: {memory or "not available"}. '
             f'This rank now uses the {fallback["kernel"]} kernel and stays off cuDNN; no batch was skipped. '
             f'Next time, {_WAY_OUT}. cuDNN said: {fallback["error"].splitlines()[0]}')
@@ -39,7 +41,7 @@ class _Recovery(Listener):
         _report(Kind.FALLBACK, message, 'train' if is_training else 'eval', step)
 
 
-class _Reach(Listener):
+class _Reach(Listener):  # feature: incidents
     """Says where attention goes past the guard. To reach it, we would have to rewrite other people's modules."""
 
     def __init__(self, run: Run, guard: 'SdpaGuard') -> None:
@@ -77,7 +79,9 @@ def _install(run: Run, stack: ExitStack) -> List[Listener]:
     from .sdpa_guard import SdpaGuard  # Late, so that a torch too old for it costs only a warning.
     use_cudnn = run.settings.guard != 'no_cudnn'
     guard = run.guard = stack.enter_context(SdpaGuard(use_cudnn))
-    return [_Recovery(run, guard), _Reach(run, guard)] if use_cudnn else [_Recovery(run, guard)]
+    if use_cudnn:  # feature: incidents
+        return [_Recovery(run, guard), _Reach(run, guard)]
+    return [_Recovery(run, guard)]
 
 
 with_sdpa_fallback = _alone(_install)  # feature: compatibility

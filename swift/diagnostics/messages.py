@@ -12,7 +12,7 @@ from ._signals import let_signals_through
 _Result = TypeVar('_Result')
 
 # A child of ms-swift's logger, whose handlers and level it takes.
-logger = logging.getLogger('swift.diagnostics')
+logger = logging.getLogger('swift.diagnostics')  # feature: prevention or incidents
 # ms-swift silences warnings on all ranks but the local master, and the rank that fails is often another.
 _rank_logger = logging.getLogger('swift.diagnostics.rank')
 _rank_logger.setLevel(logging.WARNING)

@@ -24,7 +24,7 @@ class SdpaGuard:
         self.off_cudnn = self._settled = not use_cudnn
         self.allows_cudnn: Callable[[SdpaCall], bool] = lambda call: True  # feature: prevention
         self.on_fallback: List[Callable[[Fallback], object]] = []
-        self._has_guarded = False
+        self._has_guarded = False  # feature: incidents
 
     def __enter__(self) -> 'SdpaGuard':
 
@@ -67,7 +67,7 @@ class SdpaGuard:
                 _swap(self.sdpa, self._wrapper)
 
     def _attend(self, call: SdpaCall) -> torch.Tensor:
-        self._has_guarded = True
+        self._has_guarded = True  # feature: incidents
 
         def attend() -> torch.Tensor:
             return self.sdpa(*call._tensors, **call.options)
@@ -93,7 +93,8 @@ class SdpaGuard:
             return self._redo(call, stage, work, error)
 
     def _redo(self, call: SdpaCall, stage: str, work: Callable[[], _Result], error: RuntimeError) -> _Result:
-        self.off_cudnn, memory = True, device_memory(call.query.device)
+        self.off_cudnn = True
+        memory = device_memory(call.query.device)  # feature: incidents
         try:
             if not revive(call.query.device):
                 raise RuntimeError('the CUDA context is dead, so only a restart can help')
@@ -101,9 +102,9 @@ class SdpaGuard:
         except RuntimeError as reason:
             let_signals_through(reason)
             raise RuntimeError(f'cuDNN attention failed and {reason}. The first error: {error}') from error
-        mask = None if call.mask is None else list(call.mask.shape)
-        fallback = Fallback(
-            stage=stage, kernel=kernel, error=str(error), memory=memory, shape=list(call.query.shape), mask=mask)
+        shape, mask = list(call.query.shape), None if call.mask is None else list(call.mask.shape)
+        # without incidents: fallback = Fallback(stage=stage, kernel=kernel, error=str(error), shape=shape, mask=mask)
+        fallback = Fallback(stage=stage, kernel=kernel, error=str(error), memory=memory, shape=shape, mask=mask)
         for listener in self.on_fallback:
             listener(fallback)
         return result
