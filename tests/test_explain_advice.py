@@ -135,4 +135,4 @@ def test_a_replay_is_offered_only_where_it_can_run(tmp_path):
     for text in (start + FASTER for start in ['', *dumps, 'llamafactory-cli train\n']):
         assert '--replay' not in text_of(write_log(tmp_path, text))
     piped = doctor('explain', '-', input=dump + FASTER + CASES['exception'].ending).stdout
-    assert 'To settle it' in piped and '--replay' not in piped and 'swift-doctor rows' not in piped
+    assert 'To be sure' in piped and '--replay' not in piped and 'swift-doctor rows' not in piped

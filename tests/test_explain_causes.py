@@ -156,8 +156,8 @@ def test_who_is_blamed_for_a_stall(tmp_path, dumps, rank, phase, findings):
 
 @pytest.mark.parametrize('steps, lengths, mib_a_step, findings', [
     (0, [30], 0, ['the first of the run']),
-    (12, [35, 9], 0, ['not the longest so far (40)', 'Memory was not climbing.']),
-    (12, [99], 20, ['the longest so far (before: 40)', 'Memory was climbing: host memory from 940 to 1140 MiB.']),
+    (12, [35, 9], 0, ['not the longest so far (40)', 'Memory was not growing.']),
+    (12, [99], 20, ['the longest so far (before: 40)', 'Memory was growing: host memory from 940 to 1140 MiB.']),
 ])  # yapf: disable
 def test_the_fatal_batch_against_those_before_it(tmp_path, steps, lengths, mib_a_step, findings):
     fatal = batch(steps + 1, lengths=lengths)

@@ -103,9 +103,9 @@ def test_a_report_and_a_kind_that_the_caller_built():
         '  Evidence: second',
         '  That is bad.',
         '  Seen.',
-        'Speed: it got slower suddenly at step 9, from 1 s to 3 s a step.',
+        'Speed: it got slower suddenly at step 9, from 1 s to 3 s per step.',
         '  Likely cause: waiting for data, not data order.',
-        '  Change in seconds a step: waiting for data +2.000, lengths in data order +0.000.',
+        '  Change in seconds per step: waiting for data +2.000, lengths in data order +0.000.',
         'What to do:',
         '  1. Mend it.',
     ]

@@ -93,7 +93,7 @@ def test_the_plot_has_the_fatal_batch_and_no_cause_above_the_time(tmp_path):
     diagnosis = diagnose_files(discover([str(tmp_path)]))
     diagnosis.speed.parts.causes['data_order'] *= 2  # as a poor fit would
     times, lengths = _figure(diagnosis).axes[:2]
-    assert [line.get_xydata().tolist() for line in lengths.lines if line.get_label() == 'fatal batch'] == [[[101,
-                                                                                                             9000]]]
+    assert [line.get_xydata().tolist() for line in lengths.lines
+            if line.get_label() == 'failed batch'] == [[[101, 9000]]]
     for step, seconds in (point for area in times.collections for point in area.get_paths()[0].vertices):
         assert seconds <= np.interp(step, diagnosis.timeline.steps, diagnosis.timeline.total) * 1.0001

@@ -231,7 +231,7 @@ def test_evaluation_is_no_part_of_a_step(tmp_path, evaluation):
     write_log(tmp_path, ''.join(f'{json.dumps(line)}\n' for line in lines), 'trainer_log.jsonl')
     speed = explained(tmp_path)['speed']
     assert (speed['step_s'], speed['pause_s']) == approx((2, 1)) and explained(tmp_path)['state'] == 'finished'
-    assert 'steady, at 2 s a step. Evaluation and saving add 1 s a step.' in text_of(tmp_path)
+    assert 'steady, at 2 s per step. Evaluation and saving add 1 s per step.' in text_of(tmp_path)
 
 
 def test_time_stamps_without_steps_give_a_trend_by_lines(tmp_path):

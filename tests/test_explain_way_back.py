@@ -58,7 +58,7 @@ def test_the_command_of_a_stock_folder_runs_in_a_shell(train, stock_root, zero, 
     text = doctor('explain', crashed.folder).stdout
     way, command = explained(crashed.folder)['way_back'], text.splitlines()[-1]
     assert (way['command'], way['checkpoint'], way['steps_lost']) == (command, str(first / 'checkpoint-2'), 2)
-    assert 'step 4 is not whole' in text and 'CUDA_VISIBLE_DEVICES' in text
+    assert 'step 4 is incomplete' in text and 'CUDA_VISIBLE_DEVICES' in text
 
     path = os.pathsep.join([str(stock_root), os.environ.get('PYTHONPATH', '')])
     env = dict(PATH=f'{BIN}{os.pathsep}{os.environ["PATH"]}', PYTHONPATH=path, ROWS_FILE=str(tmp_path / 'after'))
@@ -159,7 +159,7 @@ def test_a_checkpoint_with_a_cut_file_is_passed_over(edited, name):
     shutil.copytree(last, edited.folder / 'checkpoint-1')
     (last / name).write_bytes((last / name).read_bytes()[:-30])
     way = edited('time_limit')
-    assert way['checkpoint'] not in (None, str(last)) and any('not whole' in each for each in way['remarks'])
+    assert way['checkpoint'] not in (None, str(last)) and any('incomplete' in each for each in way['remarks'])
     assert way['checkpoint'] in explained(*edited.paths)['failure']['remedies'][0]
 
 

@@ -229,7 +229,7 @@ def test_a_replay_shows_that_data_order_changed_the_speed(train, tmp_path):
     assert speed['change_s']['data_order'] == pytest.approx(speed['after_s'] - speed['before_s'], rel=0.15)
     assert re.search(r'\(step 60, rank 0\) has 2 sequence.*the heaviest so far',
                      ' '.join(report['failure']['findings']))
-    assert 'tokens a row' in (tmp_path / 'plot.svg').read_text()
+    assert 'tokens per row' in (tmp_path / 'plot.svg').read_text()
 
 
 def test_a_replay_rules_data_order_out(train, tmp_path):

@@ -35,7 +35,7 @@ ENGLISH = {
         'the time since the start matters. A resume from another checkpoint would show it.',
 
     # The way back
-    'way_back.line': 'The way back: {summary}',
+    'way_back.line': 'How to go on: {summary}',
     'way_back.resume': 'resume from the checkpoint of step {step}, with the command below. {loss}',
     'way_back.afresh': 'a fresh start, with the command below. {loss}',
     'way_back.none_lost': 'No step is lost.',
@@ -44,14 +44,14 @@ ENGLISH = {
     'way_back.may_be_running': 'The run may still be going. Make sure that it has ended before you start it again.',
     'way_back.none_saved': 'There is no checkpoint.',
     'way_back.none_usable': 'There is no checkpoint that can be used.',
-    'way_back.not_whole': 'The checkpoint of step {steps} is not whole: a file is missing or cut off.',
+    'way_back.not_whole': 'The checkpoint of step {steps} is incomplete: a file is missing or cut off.',
     'way_back.after_nan': 'The checkpoints from step {step} on may be from after the loss went bad (NaN or 0).',
     'way_back.later_weights': 'The checkpoint of step {step} is later, but holds weights only.',
     'way_back.weights_only':
         'The checkpoint holds weights only. The rows go on from that step, but the optimizer and the schedule of the '
         'learning rate start again.',
     'way_back.not_seen':
-        'Only the log says that this checkpoint was written. Give the run folder too, to check that it is whole.',
+        'Only the log says that this checkpoint was written. Give the run folder too, to check that it is complete.',
     'way_back.unchanged': 'The settings are unchanged, so first do what the list above says, or it may fail again.',
     'way_back.remedy': 'The command has remedy {number}.',
     'way_back.remedy_keeps_both':
@@ -62,7 +62,7 @@ ENGLISH = {
         'or would bring back the old setting.',
     'way_back.rows_repeat':
         'The steps get other rows than before. So in this epoch, some rows from the steps up to {step} repeat, and '
-        'others are never seen. To avoid that, leave out the checkpoint and start afresh.',
+        'others are never seen. To avoid that, start again without the checkpoint.',
     'way_back.each_node': 'Run it on each node.',
     'way_back.variables': 'The run did not record these variables. If you had set any, set them again: {names}.',
     'way_back.secrets': 'Tokens and keys are left out. Add them again: {flags}.',

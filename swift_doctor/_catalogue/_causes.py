@@ -11,12 +11,12 @@ ENGLISH = {
     'meaning.gpu_hardware': 'No setting of the run causes this.',
     'headline.cudnn': 'cuDNN attention failed',
     'meaning.cudnn':
-        'cuDNN builds a plan for each new attention shape and keeps it, outside the memory that torch counts. A new '
-        'shape on a full card is the usual reason; shape bugs and a dead CUDA context give the same words.',
+        'cuDNN keeps a plan (prepared code) for each new attention shape, in memory that torch does not count. The '
+        'usual cause is a new shape on a full GPU. A shape bug or a dead CUDA context gives the same error.',
     'headline.cudnn_in_attention': 'cuDNN attention failed',
     'meaning.cudnn_in_attention':
-        'cuDNN builds a plan for each new attention shape and keeps it, outside the memory that torch counts. A new '
-        'shape on a full card is the usual reason; shape bugs and a dead CUDA context give the same words.',
+        'cuDNN keeps a plan (prepared code) for each new attention shape, in memory that torch does not count. The '
+        'usual cause is a new shape on a full GPU. A shape bug or a dead CUDA context gives the same error.',
     'headline.offload': 'copying activations to the host failed',
     'meaning.offload':
         'The error comes from activation offloading. Its cause is unproven; very long batches are suspected.',
@@ -27,15 +27,15 @@ ENGLISH = {
     'meaning.oom_other_process':
         'The GPU ran out of memory, but this process had only a part of it. Smaller batches would help little.',
     'headline.oom_in_rollout': 'the GPU ran out of memory in the rollout engine',
-    'meaning.oom_in_rollout': 'The engine that generates keeps a fixed share of the card, and training needs the rest.',
+    'meaning.oom_in_rollout': 'The engine that generates keeps a fixed share of the GPU, and training needs the rest.',
     'headline.no_room_for_cache': 'the rollout engine has too little GPU memory',
     'meaning.no_room_for_cache':
-        'Its share of the card must be free, and must hold the weights and the cache of the longest sequence.',
+        'Its share of the GPU must be free, and must hold the weights and the cache of the longest sequence.',
     'headline.oom_in_evaluation': 'the GPU ran out of memory in evaluation',
     'meaning.oom_in_evaluation':
         'Evaluation has its own batch size and its own rows, so the size of a training batch does not matter here.',
     'headline.oom_in_saving': 'the GPU ran out of memory for a checkpoint',
-    'meaning.oom_in_saving': 'To save a sharded model, its weights are gathered on one card.',
+    'meaning.oom_in_saving': 'To save a sharded model, its weights are gathered on one GPU.',
     'headline.oom_in_optimizer': 'the GPU ran out of memory in the optimizer',
     'meaning.oom_in_optimizer':
         'Adam keeps two more numbers for each trained weight. That depends on the model, not on the batches.',
@@ -44,7 +44,7 @@ ENGLISH = {
     'headline.oom_in_images': 'the GPU ran out of memory in the vision model',
     'meaning.oom_in_images': 'Its memory grows with the pixels of all images and frames in a micro-batch.',
     'headline.oom_in_logits': 'the GPU ran out of memory in the loss',
-    'meaning.oom_in_logits': 'The logits take tokens x vocabulary in float32, so one long batch is enough.',
+    'meaning.oom_in_logits': 'The logits take tokens x vocabulary in float32, so one long batch can fill the GPU.',
     'headline.oom_in_attention': 'the GPU ran out of memory in attention',
     'meaning.oom_in_attention': 'Masks and unfused attention grow with the square of the length.',
     'headline.oom': 'the GPU ran out of memory',
@@ -57,7 +57,7 @@ ENGLISH = {
     'meaning.cuda_fault': 'CUDA reports this late, so the traceback may name a later call than the faulty one.',
     'headline.cudnn_elsewhere': 'cuDNN failed',
     'meaning.cudnn_elsewhere':
-        'It says this when the card has no memory left for it, and when its library does not fit torch.',
+        'cuDNN gives this error when the GPU has no memory left for it, or when its library does not fit torch.',
     'headline.shared_memory': 'a data loader worker ran out of shared memory',
     'meaning.shared_memory':
         'Workers hand their batches over through /dev/shm, which has only 64 MB in a default container.',
@@ -73,9 +73,9 @@ ENGLISH = {
         'settings.',
     'headline.ddp_graph': 'DDP did not get exactly one gradient for each weight',
     'meaning.ddp_graph':
-        'Reentrant gradient checkpointing gives some weights two, and a part of the model that a batch does not use '
-        'gives none.',
-    'headline.recompute_mismatch': 'gradient checkpointing recomputed something else than the forward pass',
+        'Reentrant gradient checkpointing gives some weights two gradients. A part of the model that a batch does not '
+        'use gets none.',
+    'headline.recompute_mismatch': 'gradient checkpointing recomputed something different from the forward pass',
     'meaning.recompute_mismatch': 'A layer must do the same work both times.',
     'headline.no_gradient': 'the loss does not depend on any trained weight',
     'meaning.no_gradient': 'All weights are frozen, or gradient checkpointing has cut the trained ones off.',
@@ -105,8 +105,8 @@ ENGLISH = {
     'meaning.version_mismatch': 'One uses a name, an argument or a library that the other does not have.',
     'headline.no_device': 'the GPU cannot be used',
     'meaning.no_device':
-        'The run asks for a card that is not there or that another rank has, or the driver, the card and the build of '
-        'torch or of an extension do not fit.',
+        'The run asks for a GPU that is not there, or that another rank has. Or the driver, the GPU and the build of '
+        'torch or of an extension do not fit together.',
     'headline.port_in_use': 'the port for the ranks is in use',
     'meaning.port_in_use': 'Another run, or what is left of one, listens on it.',
     'headline.not_found': 'a model or a dataset was not found',
@@ -123,16 +123,16 @@ ENGLISH = {
         'The type of the weights and the mixed precision do not fit together, or a kernel does not take this type.',
     'headline.mixed_devices': 'the model or its inputs are on the wrong devices',
     'meaning.mixed_devices':
-        'Likely the model was spread over several cards in one process, which distributed training and some layers do '
+        'Likely the model was spread over several GPUs in one process, which distributed training and some layers do '
         'not allow.',
     'headline.refused_settings': 'the settings were refused',
     'meaning.refused_settings': 'A value is not allowed, or two settings do not go together. The error names them.',
     'headline.reporter_failed': 'the library that reports the metrics failed',
     'meaning.reporter_failed': 'Training itself is not at fault.',
     'headline.open_files': 'the process has too many open files',
-    'meaning.open_files': 'Each tensor that a loader worker hands over takes one.',
+    'meaning.open_files': 'Each tensor that a loader worker passes on needs one open file.',
     'headline.no_permission': 'a file or a folder may not be used',
-    'meaning.no_permission': 'The user that runs the training lacks the right, or the disk is mounted read-only.',
+    'meaning.no_permission': 'The user that runs the training has no permission, or the disk is mounted read-only.',
     'headline.missing_file': 'a file is missing',
     'meaning.missing_file': 'The error names its path.',
     'headline.segfault': 'native code crashed (segmentation fault or the like)',
@@ -147,8 +147,8 @@ ENGLISH = {
     'meaning.dataloader': 'A decoder crashed in it, or the host ran out of memory or of /dev/shm.',
     'headline.killed': 'a process was killed (SIGKILL)',
     'meaning.killed':
-        'It left no error of its own. The usual reason is host memory, which only the kernel log proves. Errors on '
-        'other ranks are echoes.',
+        'It left no error of its own. The usual reason is too little host memory, which only the kernel log proves. '
+        'Errors on other ranks only follow from this.',
     'headline.silent_end': 'a process ended, and the cause is unknown',
     'meaning.silent_end': 'These records cannot tell a signal from any other sudden end.',
     'headline.signal': 'the run was stopped from outside',
@@ -158,10 +158,10 @@ ENGLISH = {
     'headline.rendezvous': 'the ranks could not reach each other',
     'meaning.rendezvous': 'A node did not start or has gone, or the address of the first node cannot be reached.',
     'headline.abort': 'native code aborted the process (SIGABRT)',
-    'meaning.abort': 'Its reason, if it gave one, stands further up in the console log.',
+    'meaning.abort': 'Its reason, if it gave one, is further up in the console log.',
     'headline.peer_lost': 'another rank went away',
     'meaning.peer_lost':
-        'The ranks seen here are victims, whichever torchrun calls the root cause: it knows only its own node.',
+        'The ranks seen here did not cause it. torchrun may call one the root cause, but it knows only its own node.',
     'headline.nccl_error': 'NCCL could not connect the GPUs',
     'meaning.nccl_error': 'It names the real reason only in its own log.',
     'headline.cut_traceback': 'an error was raised, but its traceback is cut off',
@@ -171,14 +171,14 @@ ENGLISH = {
     'headline.launcher_stopped': 'the launcher stopped the ranks, and this log does not show why',
     'meaning.launcher_stopped': 'It does that when one rank has failed, or when it gets a signal itself.',
     'headline.raised': 'training ended early, by an error that this folder does not hold',
-    'meaning.raised': 'Stock ms-swift keeps no errors.',
+    'meaning.raised': 'Unpatched ms-swift does not save errors in its folder.',
     'headline.nan': 'the loss or its gradients were not finite',
     'meaning.nan':
-        'The logged loss is an average that hides this, and the gradients of such a step are dropped or spoil the '
+        'The logged loss is an average that hides this. The gradients of such a step are dropped, or they damage the '
         'weights.',
     'headline.hidden_nan': 'the loss became NaN, and is logged as 0',
     'meaning.hidden_nan':
-        'The trainer leaves a loss that is not finite out of its average. The run has learnt nothing since.',
+        'The trainer does not count such a loss in its average. The run has learnt nothing since then.',
     'headline.no_labels': 'the rows have no labels',
     'meaning.no_labels':
         'The loss and the gradients are 0, so nothing is learnt. Truncation can cut off the whole answer of a row.',
@@ -192,11 +192,11 @@ ENGLISH = {
         'If it dies at the same step each time: the seed fixes the data order, so the same rows come at that step.',
     'meaning.long_batches':
         'group_by_length does not put all long rows first: it sorts within groups of up to 50 batches, so long '
-        'batches keep coming back, and only rank 0 starts with the longest, before the optimizer has state.',
+        'batches keep coming back. Only rank 0 starts with the longest, before the optimizer has state.',
     'meaning.beyond_vocabulary': 'Here an index was out of range: likely a token id lies beyond the embedding table.',
     'meaning.empty_weight': 'A weight was empty the second time, as frozen weights are under ZeRO-3.',
     'meaning.only_late':
-        'Here a rank may only be late: one step, the preparation of the data or a save can outlast the limit.',
+        'Here a rank may only be late: one step, the preparation of the data or a save can exceed the limit.',
     'meaning.hangs':
         'They waited for the time of many steps, so likely a rank hangs, and a longer timeout would not help.',
     'meaning.nccl_shm': 'Here it could not create a segment in /dev/shm, which is small in a default container.',

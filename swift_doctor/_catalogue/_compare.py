@@ -13,7 +13,7 @@ ENGLISH = {
     'compare.noise': 'Noise can be up to {noise:.0%}.',
     'compare.cause.shown': 'Main cause: {cause}.',
     'compare.cause.likely': 'Likely main cause: {cause}.',
-    'compare.cause.unknown': 'Main cause: unknown. Nothing that these files show accounts for most of the difference.',
+    'compare.cause.unknown': 'Main cause: unknown. Nothing that these files show explains most of the difference.',
     'compare.with_suspects': '{what} (changed: {names})',
     'compare.likely': 'likely: {what}',
 
@@ -27,7 +27,8 @@ ENGLISH = {
     'compare.work.both.slower': 'B does more work in a step, and it also needs longer for the same work.',
     'compare.work.both.faster': 'B does less work in a step, and it also does the same work faster.',
     'compare.work.unknown':
-        'The tokens in a step are not known for both runs, so more work cannot be told from slower work.',
+        'The tokens in a step are not known for both runs, so it is unknown whether the amount of work differs, or '
+        'its speed.',
 
     # What would settle a cause that is not shown
     'compare.check.change_back': 'change it back, run a few steps again, and compare.',
@@ -73,7 +74,7 @@ ENGLISH = {
     # The losses
     'compare.loss.unknown': 'Loss: there are no steps for which both runs logged one.',
     'compare.loss.same': 'Loss: the runs agree from step {first} to step {last}.',
-    'compare.loss.part': 'Loss: the runs agree up to step {until}, and part at step {step}.',
+    'compare.loss.part': 'Loss: the runs agree up to step {until}, and differ from step {step}.',
     'compare.loss.from_start': 'Loss: different already at step {step}, the first that can be compared.',
     'compare.loss.size': 'From there on, the usual gap is {gap:.1%}. At step {last}, A has {a:.4g} and B has {b:.4g}.',
 
@@ -91,8 +92,8 @@ ENGLISH = {
     'compare.note.estimated': '"About" marks an estimate: the rows in a step times the mean length of the dataset.',
     'compare.note.no_times': '{run} shows no steps with both a number and a time.',
     'compare.note.few_arguments':
-        '{run} does not show all its arguments, so more may differ. '
-        'A run folder of ms-swift has them, and so has its whole console log.',
+        '{run} does not show all its arguments, so more may differ. A run folder of ms-swift has them all. Its whole '
+        'console log does too.',
     'compare.note.unknown_versions': 'These versions may differ, because not both runs show them: {names}.',
     'compare.note.hosts': 'The runs were on different hosts.',
     'compare.error.stdin_twice': 'Only one of the two runs can come from standard input.',
@@ -102,5 +103,5 @@ ENGLISH = {
     'compare.plot.tokens_per_second': 'tokens per second',
     'compare.plot.loss': 'loss',
     'compare.plot.mean': 'mean of the steps compared',
-    'compare.plot.parting': 'the losses part',
+    'compare.plot.parting': 'the losses start to differ',
 }  # yapf: disable

@@ -108,7 +108,7 @@ ENGLISH = {
         'args.json does not have variables such as MAX_PIXELS, which decide the lengths. Set them as in the run, or '
         'add its console log.',
     'past.in_doubt': 'The replay is not certain, so it was not used. {doubts}',
-    'past.has_records': 'the run has records, which know more than a replay, so none was made.',
+    'past.has_records': 'the run has records, which show more than a replay, so no replay was made.',
 
     # rows
     'rows.bar': 'Encoding {name}',
@@ -122,7 +122,7 @@ ENGLISH = {
     'rows.others_recorded': 'No rows are recorded for step {step}. Steps {first} to {last} were recorded.',
     'rows.no_such_step': 'The run has no step {step}. Steps {first} to {last} belong to it.',
     'rows.no_validation': 'The run has no validation rows.',
-    'rows.no_failure': 'The run shows no failure, so there is no fatal micro-batch. Choose one with --step N.',
+    'rows.no_failure': 'The run shows no failure, so no micro-batch has failed. Choose one with --step N.',
     'rows.not_on_a_batch': 'The run failed in {phase}, not on a training batch. Choose one with --step N.',
     'rows.tokenizer_changed': 'The tokenizer in {model} has changed: it is not the one of the run. ' + _GIVE_MODEL,
     'rows.cannot_load': 'ms-swift cannot load {path}, which may have changed: {error}. ' + _GIVE_DATASET,
@@ -169,28 +169,29 @@ ENGLISH = {
         'That is more than you chose, because rows with the same tokens are skipped together. If their labels or media '
         'differ, name one with --line, in a new skip file.',
     'skip.equal_rows': 'Equal rows are skipped together; --encode-all counts them.',
-    'skip.apply_first': 'Run `swift-doctor apply` first: stock ms-swift skips nothing.',
+    'skip.apply_first': 'Run `swift-doctor apply` first: unpatched ms-swift skips nothing.',
     'skip.apply_again': 'Run `swift-doctor apply` first: an older patch also skips other rows with the same text.',
     'skip.resume': 'Resume with SWIFT_SKIP_ROWS={path} swift sft ... --resume_from_checkpoint CHECKPOINT',
     'skip.no_such_line': '--line {place} is none of the rows listed; the skip file was not written.',
     'skip.several_files': '--line {place} fits several files; write it as FILE:LINE.',
     'skip.bad_file': '{path} exists and is not a skip file of format {format} ({error}); it was left alone.',
     'skip.not_encoded':
-        'A row that cannot be encoded cannot be skipped. Mend it in its place, so that the other rows keep theirs.',
+        'A row that cannot be encoded cannot be skipped. Fix it in its place, so that the other rows do not move.',
     'skip.not_certain': 'The skip file was not written, because these rows are not certain. {doubts}',
     'skip.validation':
         'The skip file was not written: only rows for training can be skipped. Lower --per_device_eval_batch_size, or '
-        'mend the row in its place.',
+        'fix the row in its place.',
 
     # check
     'check.needs_dashes':
         "Put -- before the training command: `swift-doctor check -- swift sft ...`. check's own --dataset and --model "
         'are for a run folder.',
     'check.offers_sample': 'For a quick answer from a part of them, add --sample {rows}.',
-    'check.no_sample': 'The dataset is not lazy, so all rows were encoded: each one that is dropped moves the others.',
+    'check.no_sample':
+        'The dataset is not lazy, so all rows were encoded: each dropped row changes the order of the others.',
     'check.flattened':
-        'These figures assume that the patch flattens batches with much padding. Your own code can keep it from that; '
-        'one line at the start of training says whether it does.',
+        'These figures assume that the patch flattens batches with much padding (joins their rows into one). Your own '
+        'code can prevent that. One line at the start of training says whether it is on.',
     'check.needs_flash': 'ms-swift refuses --padding_free and --packing without --attn_impl flash_attn.',
     'check.no_split':
         'No rows are split off for validation, because the run never evaluates (--eval_strategy follows '
@@ -214,13 +215,14 @@ ENGLISH = {
     'report.gains': 'Other settings (in positions, not in measured time):',
     'report.note': 'Note: {note}',
     'course.unknown': 'Speed: too few steps to tell.',
-    'course.steady': 'Speed: the lengths will neither make it drift nor give a sawtooth.',
-    'course.drift': 'Speed: it will get {way} gradually, from {before:,.0f} to {after:,.0f} positions a step.',
-    'course.jump': 'Speed: it will get {way} at step {first}, from {before:,.0f} to {after:,.0f} positions a step.',
+    'course.steady': 'Speed: the lengths will cause no drift, and no sawtooth (regular rise and fall).',
+    'course.drift': 'Speed: it will get {way} gradually, from {before:,.0f} to {after:,.0f} positions per step.',
+    'course.jump': 'Speed: it will get {way} at step {first}, from {before:,.0f} to {after:,.0f} positions per step.',
     'course.episode':
-        'Speed: steps {first}-{last} will be slower, with {after:,.0f} positions a step against {before:,.0f}.',
+        'Speed: steps {first}-{last} will be slower, with {after:,.0f} positions per step instead of {before:,.0f}.',
     'course.sawtooth':
-        'Speed: a sawtooth, between {before:,.0f} and {after:,.0f} positions a step, every {period:.0f} steps.',
+        'Speed: a sawtooth (regular rise and fall), between {before:,.0f} and {after:,.0f} positions per step, every '
+        '{period:.0f} steps.',
     'course.faster': 'faster',
     'course.slower': 'slower',
     'kind.too_long': 'too long',
@@ -244,7 +246,7 @@ ENGLISH = {
     'gain.fewer_steps': ' (about {steps:,} steps, each with more rows)',
     'plot.work_title': 'The work of each step, on its slowest rank',
     'plot.sample_title': 'The work of a sample of the steps, on their slowest rank',
-    'plot.positions': 'positions a step',
+    'plot.positions': 'positions per step',
     'plot.tokens': 'tokens',
     'plot.padding': 'padding',
     'plot.longest': 'longest',
@@ -267,7 +269,7 @@ ENGLISH = {
     'rehearsal.memory': 'Peak memory: {peak:,} of {total:,} MiB ({device}, rank {rank}).',
     'rehearsal.no_optimizer_step':
         'Every optimizer step was skipped for an overflow, so the memory of its state is not in that figure.',
-    'rehearsal.slow_growth': 'A pass does not rule out memory that grows slowly, or a failure while saving.',
+    'rehearsal.slow_growth': 'The real run can still fail by memory that grows slowly, or while saving.',
     'rehearsal.failed': 'Rehearsal: FAILED: {headline}.',
     'rehearsal.killed': 'the process was killed (SIGKILL), which is often for lack of host memory',
     'rehearsal.exited': 'it ended with exit code {code}, for a reason that its console does not show',

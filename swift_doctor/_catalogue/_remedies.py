@@ -29,12 +29,12 @@ ENGLISH = {
     'remedy.memory_limit':
         'Look for a limit on the memory of this process: a shared or virtual GPU, or set_per_process_memory_fraction.',
     'remedy.other_process':
-        'Find the other process with `nvidia-smi` (or `npu-smi info`, `rocm-smi`), and end it or use a free card.',
-    'remedy.one_card_each': 'Check that each rank has its own card, and that no rollout server shares it.',
-    'remedy.rollout_memory': 'Give the rollout engine a smaller share of the card.',
-    'remedy.room_for_cache': 'Change its share of the card as the error says, or lower its longest sequence.',
-    'remedy.rollout_apart': 'Run the rollout engine on cards of its own.',
-    'remedy.free_card': 'Leave some memory of the card free, with smaller batches.',
+        'Find the other process with `nvidia-smi` (or `npu-smi info`, `rocm-smi`), and end it or use a free GPU.',
+    'remedy.one_card_each': 'Check that each rank has its own GPU, and that no rollout server shares it.',
+    'remedy.rollout_memory': 'Give the rollout engine a smaller share of the GPU.',
+    'remedy.room_for_cache': 'Change its share of the GPU as the error says, or lower its longest sequence.',
+    'remedy.rollout_apart': 'Run the rollout engine on GPUs of its own.',
+    'remedy.free_card': 'Leave some memory of the GPU free, with smaller batches.',
 
     # Rows
     'remedy.rehearse':
@@ -50,7 +50,7 @@ ENGLISH = {
     'remedy.not_strict': 'Let ms-swift drop such rows and go on.',
     'remedy.count_tags':
         'Check that each row has one tag for each of its images, and that the template fits the model.',
-    'remedy.mend_media': 'Mend or replace the file, or take its row out of the dataset.',
+    'remedy.mend_media': 'Fix or replace the file, or take its row out of the dataset.',
     'remedy.mend_dataset':
         'Make each line valid JSON with the columns that the tool expects, and with one type in each column.',
     'remedy.why_dropped':
@@ -74,12 +74,12 @@ ENGLISH = {
     'remedy.launch_blocking': 'Run again with `CUDA_LAUNCH_BLOCKING=1`, so that the traceback names the faulty call.',
     'remedy.other_attention': 'Try the attention of torch instead of flash attention.',
     'remedy.other_card':
-        'Train on another card, and show the administrator `nvidia-smi -q` and the Xid lines of `dmesg`.',
+        'Train on another GPU, and show the administrator `nvidia-smi -q` and the Xid lines of `dmesg`.',
 
     # Numbers
-    'remedy.bfloat16': 'If the card has it, train in bfloat16, which does not overflow as float16 does.',
+    'remedy.bfloat16': 'If the GPU supports it, train in bfloat16, which does not overflow as float16 does.',
     'remedy.lower_learning_rate': 'Lower the learning rate.',
-    'remedy.earlier_checkpoint': 'Go on from a checkpoint from before it started.',
+    'remedy.earlier_checkpoint': 'Go on from a checkpoint that is older than this problem.',
     'remedy.one_dtype':
         'Load the model in the type that it is trained in. With float16, the trained weights must be float32.',
 
@@ -100,7 +100,7 @@ ENGLISH = {
     'remedy.fewer_processes': 'Prepare the dataset in one process.',
     'remedy.more_host_memory':
         'Give the job more host memory, or start fewer ranks on a node: each loads its own copy of the model.',
-    'remedy.no_workers_for_memory': 'Load the data without workers, which each hold batches of their own.',
+    'remedy.no_workers_for_memory': 'Load the data without workers: each worker holds batches of its own.',
     'remedy.no_workers_for_error': 'Load the data without workers, to see the real error.',
     'remedy.no_workers_for_stack':
         'For a hang in the loader, load the data without workers, to see the stack of the decoder.',
@@ -115,7 +115,7 @@ ENGLISH = {
     'remedy.weights_alone': 'Save the weights without the optimizer. A run cannot be resumed exactly from those.',
 
     # Starting and resuming
-    'remedy.resume': 'Go on from the last whole checkpoint.',
+    'remedy.resume': 'Go on from the last complete checkpoint.',
     'remedy.resume_weights': 'Start from the weights of the checkpoint, without the state of the optimizer.',
     'remedy.upgrade_transformers':
         'Upgrade transformers: older releases cannot read their own checkpoints under torch 2.6 or later.',
@@ -124,7 +124,8 @@ ENGLISH = {
     'remedy.longer_job': 'Ask the scheduler for more time, and save often enough.',
     'remedy.ask_scheduler': 'Save often, and let the scheduler start the job again by itself.',
     'remedy.detach': 'If a terminal was closed, start it under tmux or setsid; nohup is not enough for torchrun.',
-    'remedy.who_signalled': 'If you did not stop it, look in the log of the scheduler or of the container for who did.',
+    'remedy.who_signalled':
+        'If you did not stop it, look in the log of the scheduler or of the container to see who did.',
     'remedy.mend_argument': 'Change or remove the setting that the error names.',
     'remedy.flags_of_release': 'Compare the command with the documentation of the release that is installed.',
     'remedy.install_package': 'Install the package that the error names, with the same Python that runs the training.',
@@ -135,12 +136,12 @@ ENGLISH = {
         'Install gcc, ninja and the CUDA toolkit that torch was built with, and point CUDA_HOME to it.',
     'remedy.clear_extensions': 'Delete `~/.cache/torch_extensions`, which may hold a half-built extension.',
     'remedy.matching_torch':
-        'Install a torch build that fits the card and the driver, or update the driver; `torch.cuda.is_available()` '
+        'Install a torch build that fits the GPU and the driver, or update the driver; `torch.cuda.is_available()` '
         'must be True.',
     'remedy.visible_devices':
-        'Start no more ranks on a node than CUDA_VISIBLE_DEVICES has cards. On an older card, use float16 and no '
-        'flash attention.',
-    'remedy.use_cpu': 'If the CPU is meant, say so.',
+        'Start no more ranks on a node than CUDA_VISIBLE_DEVICES has GPUs. On an older GPU, use float16 and no flash '
+        'attention.',
+    'remedy.use_cpu': 'If you want to train on the CPU, say so.',
     'remedy.one_process_each': 'Start one process for each GPU, without a device map, or show the run only one GPU.',
     'remedy.check_path': 'Check the name or the path that the error quotes, on every node.',
     'remedy.hub_access':

@@ -59,7 +59,7 @@ ENGLISH = {
     'detail.unwatched': 'These signals would have left no stack: {signals}.',
     'detail.no_stack_file': 'A signal or a crash leaves its stack in a file beside the records. Give the run folder.',
     'detail.foreign_memory':
-        'Of the {total_gib:.0f} GiB of the card, {foreign_gib:.1f} GiB were neither free nor its own.',
+        'Of the {total_gib:.0f} GiB of the GPU, {foreign_gib:.1f} GiB were not free, and not held by this process.',
     'detail.fragmentation':
         '{unused_gib:.1f} GiB was reserved but unused, so memory was likely fragmented too: set '
         '`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True` (on an NPU, `PYTORCH_NPU_ALLOC_CONF`).',
@@ -68,7 +68,8 @@ ENGLISH = {
     'detail.all_waiting_but': 'Every rank that wrote stacks is waiting; rank {rank} wrote none.',
     'detail.hangs_in': 'It hangs in {stage}.',
     'detail.several_hang': 'Several ranks are at that point, and none is seen to wait for another.',
-    'detail.related_to_speed': 'The change of speed and the crash are likely related: both come from ever new shapes.',
+    'detail.related_to_speed':
+        'The change of speed and the crash are likely related: both come from new shapes that keep appearing.',
     'stage.data': 'the data loader',
     'stage.sync': 'the exchange before the step',
     'stage.forward': 'the model (forward)',
@@ -81,13 +82,13 @@ ENGLISH = {
     'batch.new_shape': 'a shape new to this rank',
     'batch.known_shape': 'a shape known to this rank',
     'replayed.compared':
-        'By the replay, the heaviest micro-batch that may be the fatal one (step {step}, rank {rank}) has {sequences} '
+        'By the replay, the heaviest micro-batch that may have failed (step {step}, rank {rank}) has {sequences} '
         'sequence(s) of up to {longest} tokens, {padded} positions in all: {standing}.',
     'replayed.first': 'none came before it',
     'replayed.heaviest': 'the heaviest so far (before: {before})',
     'replayed.not_heaviest': '{count} of the {total} before it were as heavy',
-    'growth.none': 'Memory was not climbing.',
-    'growth.found': 'Memory was climbing: {climbs}.',
+    'growth.none': 'Memory was not growing.',
+    'growth.found': 'Memory was growing: {climbs}.',
     'growth.climb': '{memory} from {first:.0f} to {last:.0f} MiB',
     'memory.host_mib': 'host memory',
     'memory.reserved_mib': 'reserved device memory',
@@ -100,7 +101,7 @@ ENGLISH = {
     'health.nonfinite_loss': 'The loss was NaN or infinite in {count} of {lines} logged lines{since}.',
     'health.nonfinite_norm':
         'The gradient norm was NaN or infinite in {count} of {lines} logged lines{since}. Such a step is left out, or '
-        'spoils the weights. Only with float16 is it normal now and then.',
+        'damages the weights. It is normal only with float16, and only now and then.',
     'health.nonfinite_evaluation': 'The loss of an evaluation was NaN or infinite{since}.',
     'health.zero_loss':
         'The loss was 0 in {count} of {lines} logged lines{since}. Likely those steps had only rows without labels, '
@@ -118,7 +119,7 @@ ENGLISH = {
     'health.rows_dropped': 'At least {count} rows were dropped before training, as too long or faulty.{example}',
     'health.rows_dropped_of': '{count} of {total} rows were dropped before training, as too long or faulty.{example}',
     'health.cache_flushes':
-        'DeepSpeed warned {count} time(s) that torch had to empty its memory cache. The card is nearly full, which '
+        'DeepSpeed warned {count} time(s) that torch had to empty its memory cache. The GPU is nearly full, which '
         'slows the steps. Smaller micro-batches help.',
     'health.gap': 'After step {step} there was a silence of {time}, and then the run went on.',
     'health.silent': 'There has been a silence of {time}, which is the time of {steps:.0f} steps.',
