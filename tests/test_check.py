@@ -226,7 +226,7 @@ def test_the_forms_of_a_command(tmp_path):
                 'q': 'query'
             }
         }))
-    words = ('--dataset', 'a', 'b', '--rlhf_type', 'dpo', '--columns', '{"q": "query"}', '--seed', '1')
+    words = ('--dataset', 'a', 'b', '--rlhf_type', 'dpo', '--columns', '{"q":"query"}', '--seed', '1')
     assert parse_command(['A=b=c', str(config), '--seed', '1']) == ('rlhf', words, {'A': 'b=c'})
     assert parse_command(['A=1 \\\n /bin/swift pt --system "a b"']) == ('pt', ('--system', 'a b'), {'A': '1'})
     assert parse_command(['swift', 'rlhf', '--config', str(config)]).words == words[:-2]

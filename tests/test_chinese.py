@@ -199,7 +199,7 @@ def test_rows_are_aligned_and_the_skip_file_is_the_same_in_each_language(tmp_pat
 
 
 def test_the_table_of_the_demo_is_aligned():
-    outcome = story.Outcome([1.0], explain([str(FAILED)]))
+    outcome = story.Outcome([1.0] * 3, explain([str(FAILED)]))
     with speaking('zh'):
         lines = story._comparison(dict.fromkeys(['stock', 'recover'], outcome)).splitlines()
     starts = [[on_gbk(line[:gap.end()]) for gap in re.finditer('  +', line)][:4] for line in lines]

@@ -8,7 +8,7 @@ from .test_explain_structure import stage_of
 IN_THE_RANK = {
     'schema': '_schema',
     'table': '_features',
-    'features': 'fallback prevention step_stats incidents skip _row_contents _padding_free',
+    'features': 'fallback prevention step_stats incidents skip _row_contents _padding_free _recording',
     'wiring': '_wiring',
     'run': '_run _events _settings',
     None: '__init__ messages _signals hooks step_tracker',  # what all use, and what is kept for compatibility

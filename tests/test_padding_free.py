@@ -126,6 +126,7 @@ STEPPING_ASIDE = {
     '--neftune_noise_alpha': dict(neftune_noise_alpha=5),
     'eager attention': dict(attn_impl='eager'),
     'code from tests': dict(plants=[user_code.own_training_step()]),
+    'with code from tests': dict(plants=[user_code.backward_hook()]),
     'SWIFT_SDPA_GUARD=auto': dict(env={'SWIFT_SDPA_GUARD': 'recover'}),
 }
 
@@ -135,6 +136,13 @@ def test_all_else_keeps_its_padding_and_says_why(train, mixed, reason):
     run = train(**mixed, **STEPPING_ASIDE[reason]).ok()
     said, = (line for line in run.console.splitlines() if ON in line or OFF in line)
     assert said.endswith(f'{reason}.') and not any(map(is_flat, run.records('batch')))
+
+
+def test_label_smoothing_keeps_its_padding_where_ms_swift_does_not_shift_the_labels(train, mixed):
+    flags = dict(mixed, label_smoothing_factor=0.1, plants=[user_code.renamed_model()])
+    run = train(**flags)
+    assert_same_logs(run, train(stock=True, **flags))
+    assert 'label smoothing for FSDPQwen3ForCausalLM' in run.console
 
 
 def test_a_hook_that_a_callback_adds_later_sees_padded_batches(train, mixed):
@@ -228,9 +236,9 @@ def _blocks_mapped_afresh():
     listener, blocks, found = _host_memory.FreedMemory(), [], []
     for inputs in ({'row_lengths': [9, 9]}, {'row_lengths': [900, 9000]}, {}, {'row_lengths': [900, 9000]}):
         listener.on_micro_batch_begin(inputs)
-        found.append(is_mapped(200))
+        found.append(is_mapped(60))
     listener.on_exit(None)
-    return [*found, is_mapped(200)]
+    return [*found, is_mapped(60)]
 
 
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), 'mallinfo2'), reason='needs glibc 2.33')

@@ -113,7 +113,7 @@ def _flags_that_ms_swift_refuses(flags):
 
 def test_ms_swift_takes_the_flags_of_the_faq(tmp_path):
     flags = re.findall(r'`(--\w+ \w+)`', PAGES['docs/faq'])
-    assert len(flags) > 10 and forked_call(tmp_path, _flags_that_ms_swift_refuses, [*flags, '--no 1']) == ['--no', '1']
+    assert len(flags) > 10 and forked_call(tmp_path, _flags_that_ms_swift_refuses, [*flags, '--xy 1']) == ['--xy', '1']
 
 
 @pytest.mark.parametrize('name', PAGES)

@@ -157,3 +157,26 @@ def counting_tokens(seen, which):
         return original(trainer, *args, **kwargs)
 
     _around(Trainer, 'train', train)
+
+
+@plant
+def backward_hook(seen):
+    from transformers import Trainer
+
+    def train(original, trainer, *args, **kwargs):
+        trainer.model.model.norm.register_full_backward_pre_hook(lambda module, grads: (grads[0] / len(grads[0]), ))
+        return original(trainer, *args, **kwargs)
+
+    _around(Trainer, 'train', train)
+
+
+@plant
+def renamed_model(seen):
+    """As FSDP2 renames it, without the cost of two ranks."""
+    from transformers import Trainer
+
+    def train(original, trainer, *args, **kwargs):
+        type(trainer.model).__name__ = 'FSDPQwen3ForCausalLM'
+        return original(trainer, *args, **kwargs)
+
+    _around(Trainer, 'train', train)

@@ -6,6 +6,7 @@ Each model type and each kind of parallelism below is compared with stock in a t
 """
 import sys
 import torch
+from importlib import import_module
 from typing import Any, Iterator, Mapping, Optional
 
 from ._events import Inputs
@@ -75,15 +76,20 @@ def why_padded(trainer: Any, inputs: Inputs) -> Optional[str]:
 
 
 def _parts_in_the_way(trainer: Any) -> Iterator[str]:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     model, args = trainer.model, trainer.args
     if model.config._attn_implementation != 'sdpa':
         yield f'{model.config._attn_implementation} attention'
     if args.device.type not in ('cpu', 'cuda'):
         yield f'the device type {args.device.type}'
-    if args.n_gpu > 1 or len(set((getattr(model, 'hf_device_map', None) or {}).values())) > 1:
+    devices = set((getattr(model, 'hf_device_map', None) or {}).values())
+    if args.n_gpu > 1 or len(devices) > 1 or import_module('swift.utils').is_mp():
         yield 'several devices in one process'
     if trainer.is_fsdp_enabled and getattr(trainer.accelerator.state.fsdp_plugin, 'fsdp_version', 1) != 2:
         yield 'FSDP1'
+    name = type(trainer.template.get_base_model(model)).__name__  # FSDP2 gives the class another name.
+    if trainer.label_smoother is not None and name not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values():
+        yield f'label smoothing for {name}'  # ms-swift then does not shift the labels, so the layout matters.
     if obstacle := why_rows_would_mix(model):
         yield obstacle
 

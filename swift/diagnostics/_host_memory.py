@@ -14,7 +14,7 @@ from ._events import Inputs, Listener
 from .batches import _ROW_LENGTHS
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_KEEPING = {_M_MMAP_THRESHOLD: 256 << 20, _M_TRIM_THRESHOLD: 2000 << 20}  # Logits still go back.
+_KEEPING = {_M_MMAP_THRESHOLD: 64 << 20, _M_TRIM_THRESHOLD: 1000 << 20}  # Larger blocks would raise the peak.
 _USUAL = {_M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 64 << 20}  # where glibc settles after such a batch
 _LEAST_TOKENS = 2048  # A shorter row has no such blocks.
 

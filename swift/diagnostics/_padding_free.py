@@ -12,6 +12,7 @@ from typing import Any, List, Optional, Tuple
 from ._events import Inputs, Listener
 from ._flat_proven import why_padded
 from ._host_memory import FreedMemory, is_tunable
+from ._proven import hooks_of
 from ._row_attention import attention_by_rows, rows_of
 from ._run import Run
 from ._schema import Kind, Notice, is_worth_flattening
@@ -108,7 +109,7 @@ class _Flattener(Listener):
     def _hooks(self) -> Tuple[object, ...]:
         """Changes when code is added that could see the layout."""
         from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
-        count = sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in self._modules)
+        count = sum(len(hooks_of(module)) for module in self._modules)
         return count, ALL_ATTENTION_FUNCTIONS['sdpa']
 
     def on_micro_batch_begin(self, inputs: Inputs) -> None:

@@ -101,10 +101,14 @@ def _code_in_use(trainer: Any, sensitive: Tuple[str, ...]) -> Iterator[object]:
     yield from torch.nn.modules.module._global_forward_pre_hooks.values()
     for model in filter(None, (trainer.model, getattr(trainer, 'ref_model', None))):
         for module in model.modules():
-            yield from (type(module), module.forward, *module._forward_hooks.values(),
-                        *module._forward_pre_hooks.values())
+            yield from (type(module), module.forward, *hooks_of(module))
             if hasattr(module, 'lm_head') or hasattr(module, 'score'):
                 yield getattr(module, 'loss_function', type(module))
+
+
+def hooks_of(module: torch.nn.Module) -> Tuple[object, ...]:
+    return (*module._forward_pre_hooks.values(), *module._forward_hooks.values(), *module._backward_pre_hooks.values(),
+            *module._backward_hooks.values())
 
 
 def _methods_named(scope: object, parts: Tuple[str, ...]) -> Iterator[object]:

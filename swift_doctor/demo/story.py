@@ -60,12 +60,13 @@ def _tell_the_story(folder: Path, scratch: Path) -> dict[str, Outcome]:
     stock = SftRun(unpatched, folder / 'stock', flags, variables, inherit_settings=False)
     # It never stops, and so has the losses to compare the resumed run with.
     recover = SftRun(patched, folder / 'recover', flags, {**variables, 'SWIFT_SDPA_GUARD': 'recover'}, False)
+    log = 'stock.log'
     with _running(recover):
-        _print('$ swift sft ... > stock.log')
+        _print(f'$ swift sft ... > {log}')
         _follow(stock)
         for command in ('explain', 'rows'):
-            _print(f'$ swift-doctor {command} stock stock.log')
-            doctor = [sys.executable, '-m', 'swift_doctor', '--lang', language(), command, 'stock', 'stock.log']
+            _print(f'$ swift-doctor {command} stock {log}')
+            doctor = [sys.executable, '-m', 'swift_doctor', '--lang', language(), command, 'stock', log]
             subprocess.run(doctor, cwd=folder, env=stock.environment)
         saved_at = len(stock.logged_steps()) // _SAVE_STEPS * _SAVE_STEPS
         checkpoint = Path('stock', f'checkpoint-{saved_at}')
