@@ -115,6 +115,21 @@ def test_a_recompute_sees_the_rows_of_its_own_forward_pass(reentrant):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize('weights', [torch.float32, torch.bfloat16])
+def test_in_bfloat16_it_is_as_close_to_float32_as_the_padded_batch_is(weights):
+    model, rows = sharp('qwen3'), rows_with(LENGTHS)
+    exact = gradients(model, padded_outputs(model, rows).loss)
+
+    def error(outputs_of):
+        half = sharp('qwen3').to(weights)
+        with attention_by_rows():
+            with torch.autocast('cpu', torch.bfloat16):
+                loss = outputs_of(half, rows).loss
+            return sum((value.float() - exact[name]).norm() for name, value in gradients(half, loss).items())
+
+    assert 0 < error(flat_outputs) < 1.5 * error(padded_outputs)
+
+
 @settings(max_examples=30)
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=12), st.sampled_from([None, 1, 7, 100]))
 def test_random_lengths(lengths, window):
