@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from ._secrets import HIDDEN as _HIDDEN
+from ._secrets import is_key as _is_key
 from ._secrets import is_secret_name as _is_secret_name
 from ._secrets import learn_secrets as _learn_secrets  # noqa: F401
 from ._secrets import redacted as _redacted
@@ -39,15 +40,15 @@ def one_line(text: str, width: int) -> str:
     return _shortened(' '.join(printable(text).split()), width)
 
 
-def _without_secrets(value: Any, is_secret: bool = False) -> Any:
+def _without_secrets(value: Any, name: str = '') -> Any:
     """Of anything that JSON can hold."""
     if isinstance(value, dict):
-        return {name: _without_secrets(each, _is_secret_name(str(name))) for name, each in value.items()}
+        return {key: _without_secrets(each, str(key)) for key, each in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_without_secrets(each, is_secret) for each in value]
+        return [_without_secrets(each, name) for each in value]
     if not isinstance(value, str):
         return value
-    return _HIDDEN if is_secret and value else _redacted(value)
+    return _HIDDEN if value and (_is_secret_name(name) or _is_key(name, value)) else _redacted(value)
 
 
 def _can_be_pasted(text: str) -> bool:

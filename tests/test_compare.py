@@ -448,3 +448,17 @@ def test_the_manual_has_every_field_and_cause(tmp_path):
     names = [*report, *report['a'], *report['loss'], *report['shares'][0], *Factors._fields, *COSTS[1:]]
     manual = (REPO / 'docs/compare.md').read_text(encoding='utf-8')
     assert [name for name in names if not re.search(rf'[`.{{ ]{name}[`.,}}]', manual)] == []
+
+
+def test_losses_that_are_both_nan_do_not_agree(tmp_path):
+    a, b = (stock(tmp_path / name, losses=[1.] * 30 + [math.nan] * 70) for name in 'ab')
+    loss = compared(a, b)['loss']
+    assert (loss['agree_until'], loss['nonfinite_at'], loss['part_at']) == (30, 31, None)
+    assert 'agree from step 1 to step 30. At step 31, both losses are NaN' in text_of(a, b)
+
+
+def test_a_log_with_two_runs_gets_a_note(tmp_path):
+    start = '[INFO:swift] rank: -1, local_rank: -1, world_size: 1\n'
+    logs = [console(tmp_path / f'{model}.log', model=model) for model in 'mn']
+    both = write_log(tmp_path, ''.join(start + log.read_text() + '\n' for log in logs))
+    assert 'A holds 2 different runs' in text_of(both, logs[1]) and 'different runs' not in text_of(*logs)

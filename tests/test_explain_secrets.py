@@ -17,14 +17,18 @@ NAMED = [
     "{{'api_key': '{}'}}", '{{\\"access_token\\": \\"{}\\"}}', 'hub_token: {}', 'Authorization: Bearer {}',
     'https://me:{}@example.org/a', 'https://example.org/a?token={}&b=1', 'https://example.org/a?X-Amz-Signature={}',
     'Invalid token: {}', "--password 'a {}'", 'AWS_SECRET_ACCESS_KEY={}', 'swanlab_webhook_url=https://example.org/{}',
-    'hf_' + '{}', 'sk-' + '{}', 'ghp_' + '{}', 'Incorrect API key provided: {}', "pad_token='a', token='{}'"
+    'hf_' + '{}', 'sk-' + '{}', 'ghp_' + '{}', 'Incorrect API key provided: {}', "pad_token='a', token='{}'",
+    '{{"openai_key":"{}"}}', 'OSS_SK={}', 'OSS_AK: {}', 'MS_KEY={} swift sft', 'https://{}@example.org/a', "API key '{}'",
+    'wandb login {}', 'password=p@ss;{}', 'hub_token=-{}', '--hub_token\t{}'
 ]  # yapf: disable
 INNOCENT = [
     '--max_new_tokens 64', "{'token_acc': '0.5', 'step_tokens': 12}", 'tokenizer=/models/qwen3-8b', 'hub_token=None,',
     'eos_token=<|im_end|>', "pad_token='[PAD]1234'", '--acc_strategy token --seed 1234567890', 'hf_hub_download(',
     'Unexpected token: end', 'pass --hub_token to log in', 'IMAGE_MAX_TOKEN_NUM=1024', 'KeyError: input_ids2',
     '--reft_layer_key layers12', 'https://example.org:8000/a@b', 'task-specific-fine-tuning-2', 'the secret of it',
-    'image_token=image_pad_1', 'A token id or a label is out of range', "--target_modules embed_token lm_head_2"
+    'image_token=image_pad_1', 'A token id or a label is out of range', "--target_modules embed_token lm_head_2",
+    '/m/hf_Qwen25Coder7BInstruct', 'use_auth_token: deprecated argument', 'GENERATIVE_RERANKER_POSITIVE_TOKEN=yes',
+    'missing_key: model.layers.12.mlp', 'ssh://git@example.org/a', 'run wandb login first', 'The API key is invalid'
 ]  # yapf: disable
 
 
@@ -63,3 +67,9 @@ def test_errors_and_rows(tmp_path):
     results.append(forked_doctor(tmp_path, 'check', '--', 'swift', 'sft', '--model', 'm', '--hf_token', KEY))
     assert [(each.returncode, '***' in each.stderr, KEY in each.stderr) for each in results] == [(1, True, False)] * 2
     assert KEY[:5] not in preview({'messages': [{'role': 'user', 'content': f'my own long api_key={KEY}'}]})
+
+
+def test_a_secret_that_nothing_else_has_named():
+    """Each value differs, so that none is hidden only because it is known."""
+    forms = [*NAMED, '/m/hf_{}abcdefgh']
+    assert [form for at, form in enumerate(forms) if 'Rr5t' in redacted(form.format(f'Ab{at}' + 'Rr5t' * 6))] == []

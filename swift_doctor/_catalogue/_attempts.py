@@ -63,6 +63,16 @@ ENGLISH = {
     'way_back.rows_repeat':
         'The steps get other rows than before. So in this epoch, some rows from the steps up to {step} repeat, and '
         'others are never seen. To avoid that, start again without the checkpoint.',
+    'way_back.rows_may_repeat': 'The steps get other rows than before. So some rows repeat, and others are never seen.',
+    'way_back.resume_again':
+        'resume from the same path as before, with the command below. It is unknown how many steps are lost.',
+    'way_back.unplaced':
+        'The run resumed from a path that is not here, or that may hold another checkpoint now. Check what it holds.',
+    'way_back.of_earlier_attempt':
+        'This checkpoint is from an earlier attempt with the same arguments. If you have changed the data since then, '
+        'start again without it.',
+    'way_back.other_learning_rate':
+        '`--learning_rate 1e-05` is left out, because it is the default for full tuning. An adapter gets 1e-04.',
     'way_back.each_node': 'Run it on each node.',
     'way_back.variables': 'The run did not record these variables. If you had set any, set them again: {names}.',
     'way_back.secrets': 'Tokens and keys are left out. Add them again: {flags}.',

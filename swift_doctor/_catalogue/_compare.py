@@ -76,6 +76,9 @@ ENGLISH = {
     'compare.loss.same': 'Loss: the runs agree from step {first} to step {last}.',
     'compare.loss.part': 'Loss: the runs agree up to step {until}, and differ from step {step}.',
     'compare.loss.from_start': 'Loss: different already at step {step}, the first that can be compared.',
+    'compare.loss.void': 'Loss: the runs cannot be compared from the start.',
+    'compare.loss.nonfinite': 'At step {step}, both losses are NaN or infinite for the first time.',
+    'compare.loss.part_later': 'Later, at step {step}, they differ.',
     'compare.loss.size': 'From there on, the usual gap is {gap:.1%}. At step {last}, A has {a:.4g} and B has {b:.4g}.',
 
     # Arguments and versions
@@ -95,6 +98,7 @@ ENGLISH = {
         '{run} does not show all its arguments, so more may differ. A run folder of ms-swift has them all. Its whole '
         'console log does too.',
     'compare.note.unknown_versions': 'These versions may differ, because not both runs show them: {names}.',
+    'compare.note.several_runs': '{run} holds {count} different runs. Only the latest is compared.',
     'compare.note.hosts': 'The runs were on different hosts.',
     'compare.error.stdin_twice': 'Only one of the two runs can come from standard input.',
 

@@ -13,6 +13,12 @@ ENGLISH = {
     'remedy.fewer_images': 'Use fewer images or video frames in a row.',
     'remedy.checkpointing': 'Recompute activations instead of keeping them.',
     'remedy.liger': 'Let Liger compute the loss without the full logits (`pip install liger-kernel`).',
+    'remedy.liger_pads':
+        'But this run trains without padding, and with Liger the patch keeps the padding and the attention mask. That '
+        'can cost memory and speed.',
+    'remedy.fewer_compared_rows':
+        'Put fewer rows in a micro-batch. This can change what the model learns, because this loss compares the rows '
+        'of a micro-batch. More accumulation does not make up for it.',
     'remedy.flash_attention': 'Use flash attention (`pip install flash-attn`).',
     'remedy.shard':
         'With several GPUs, shard the weights and the optimizer over them with ZeRO-3 (`pip install deepspeed`).',
@@ -61,7 +67,7 @@ ENGLISH = {
 
     # Kernels
     'remedy.patch_for_cudnn':
-        'Run `swift-doctor apply` and resume: it avoids the plans and redoes a failed call on another kernel.',
+        'Run `swift-doctor apply` and resume: it avoids most of the plans, and redoes a failed call on another kernel.',
     'remedy.guard_off_cudnn': 'Keep attention off cuDNN: set `SWIFT_SDPA_GUARD=no_cudnn` and resume.',
     'remedy.demote_cudnn': 'Make torch prefer other kernels: set `TORCH_CUDNN_SDPA_DEPRIORITIZED=1`.',
     'remedy.demote_cudnn_in_2_9': 'Make torch prefer other kernels: set `TORCH_CUDNN_SDPA_PREFERRED=0`.',

@@ -15,6 +15,7 @@ def run(args: argparse.Namespace) -> bool:
     from ..explain._json import as_json
     from ..explain._pipeline import diagnose_files
     from ..explain._text import as_text
+    from ..explain._wording import command_line
     from ..runs.discovery import discover
     if args.replay:
         require_stack('explain --replay')
@@ -26,10 +27,14 @@ def run(args: argparse.Namespace) -> bool:
         raise DoctorError(say('cli.needs_replay'))
     else:
         diagnosis = diagnose_files(discover(args.paths))
-    show(json.dumps(as_json(diagnosis), indent=2) if args.json else as_text(diagnosis))
+    runs = [diagnosis, *diagnosis.other_runs]
+    commands = [command_line(each.way_back, for_terminal=not args.json) for each in runs if each.way_back]
+    if args.json:
+        show(json.dumps(as_json(diagnosis), indent=2), list(map(json.dumps, commands)))
+    else:
+        show(as_text(diagnosis), commands)
     if args.plot:
         from ..explain._plot import save_plot
         save_plot(diagnosis, args.plot)
-    runs = [diagnosis, *diagnosis.other_runs]
     is_silent = any(symptom.finding.code == 'health.silent' for each in runs for symptom in each.health)
     return is_silent or any(each.failure is not None for each in runs)

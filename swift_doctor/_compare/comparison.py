@@ -122,6 +122,8 @@ def _notes_on_steps(pair: Pair, shift: int) -> Iterator[Finding]:
 
 def _notes_on_files(a: Side, b: Side, *summaries: Summary) -> Iterator[Finding]:
     for label, side, summary in zip('AB', (a, b), summaries):
+        if side.runs > 1:
+            yield shown('compare.note.several_runs', run=label, count=side.runs)
         if 'seconds' not in summary.curves:
             yield shown('compare.note.no_times', run=label)
         if not side.run.arguments.is_complete:

@@ -63,6 +63,7 @@ class Losses(NamedTuple):
     part_at: int | None = None
     agree_until: int | None = None
     gap: float | None = None  # the median difference from `part_at` on, as a share of the loss
+    nonfinite_at: int | None = None  # the first step at which neither is finite
 
 
 class Comparison(NamedTuple):

@@ -33,6 +33,9 @@ def compare_losses(a: Curve | None, b: Curve | None) -> Losses | None:
     first, second = (_means(curve, cells) for curve in (a, b))
     steps, losses = cells.ends.astype(int).tolist(), (float(first[-1]), float(second[-1]))
     agreeing = Losses(int(cells.starts[0]) + 1, steps[-1], losses)
+    void = np.flatnonzero(~np.isfinite(first) & ~np.isfinite(second))
+    if len(void):
+        agreeing = agreeing._replace(nonfinite_at=steps[void[0]], agree_until=steps[void[0] - 1] if void[0] else None)
     first, second = (np.where(np.isfinite(each), each, _LARGEST_LOSS) for each in (first, second))
     gaps, sizes = np.abs(first - second), np.maximum(np.abs(first), np.abs(second))
     apart = np.flatnonzero(gaps > _SAME_SHARE * sizes + _SAME_AMOUNT)
@@ -40,7 +43,8 @@ def compare_losses(a: Curve | None, b: Curve | None) -> Losses | None:
         return agreeing
     at = apart[0]
     gap = float(np.median(gaps[at:] / sizes[at:].clip(_SAME_AMOUNT)))
-    return agreeing._replace(part_at=steps[at], agree_until=steps[at - 1] if at else None, gap=gap)
+    end = min([at, *void[:1]])
+    return agreeing._replace(part_at=steps[at], agree_until=steps[end - 1] if end else None, gap=gap)
 
 
 def _means(curve: Curve, cells: Spans) -> np.ndarray:

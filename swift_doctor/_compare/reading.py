@@ -41,7 +41,7 @@ _CHOSEN_ACCUMULATION = re.compile(rf'\b{_ACCUMULATION}=(\d{{1,9}})')
 
 
 def read_side(path: str) -> Side:
-    attempts = read_runs(discover([path]), for_replay=True)[0]  # Only a reading for a replay keeps the mean length.
+    attempts, *others = read_runs(discover([path]), for_replay=True)  # Only that reading keeps the mean length.
     run, files = facts_of_runs([attempts])[0]._replace(earlier=()), attempts[-1]
     logged = logged_in(files.logs)
     arguments = _named(files.saved.values or typed(logged.arguments, texts=()))
@@ -59,7 +59,8 @@ def read_side(path: str) -> Side:
         run=run,
         setup=setup,
         lengths=next((DatasetLengths(mean, int(rows)) for mean, *_, rows in logged.lengths if mean >= 1), None),
-        hosts=frozenset(str(rank.start['host']) for rank in files.ranks if 'host' in rank.start))
+        hosts=frozenset(str(rank.start['host']) for rank in files.ranks if 'host' in rank.start),
+        runs=1 + len(others))
 
 
 def _recognised(arguments: Arguments) -> dict[str, Any]:

@@ -22,6 +22,7 @@ class Side(NamedTuple):
     setup: Mapping[str, Any]
     lengths: DatasetLengths | None = None
     hosts: frozenset[str] = frozenset()
+    runs: int = 1  # so many unrelated ones are in its input
 
     def number_of(self, name: str) -> int | None:
         """A setting that is a whole number from 1 up. ms-swift saves some of them as floats."""

@@ -132,6 +132,21 @@ def _part(share: Share) -> str:
 def _loss_line(losses: Losses | None) -> str:
     if losses is None:
         return say('compare.loss.unknown')
+    if losses.nonfinite_at is None:
+        return _finite_loss_line(losses)
+    sentences = [say('compare.loss.nonfinite', step=losses.nonfinite_at)]
+    if losses.part_at is not None and losses.part_at < losses.nonfinite_at:
+        sentences.insert(0, _finite_loss_line(losses))
+    elif losses.agree_until is None:
+        sentences.insert(0, say('compare.loss.void'))
+    else:
+        sentences.insert(0, say('compare.loss.same', first=losses.first_step, last=losses.agree_until))
+    if losses.part_at is not None and losses.part_at > losses.nonfinite_at:
+        sentences.append(say('compare.loss.part_later', step=losses.part_at))
+    return say('join.sentences').join(sentences)
+
+
+def _finite_loss_line(losses: Losses) -> str:
     if losses.part_at is None:
         return say('compare.loss.same', first=losses.first_step, last=losses.last_step)
     if losses.agree_until is None:

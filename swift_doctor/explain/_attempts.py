@@ -49,6 +49,8 @@ def judge_series(outcomes: Sequence[Outcome]) -> Series | None:
         return Series('pause', False, shown('series.in_pause', count=count))
     if all(map(_may_be_in_pause, falls)):
         return Series('pause', False, likely('series.at_pause', count=count))
+    if all(_may_be_in_pause(each, if_unknown=True) for each in falls):
+        return None
     if any(each.clue.phase in PAUSE_FUNCTIONS for each in falls):
         return None
     if len(steps) == 1 and len(starts) == 1:
@@ -73,7 +75,7 @@ def _falls(outcomes: Sequence[Outcome]) -> list[_Fall]:
     return falls if falls and falls[-1].run is failed[-1][0] else []
 
 
-def _may_be_in_pause(fall: _Fall) -> bool:
+def _may_be_in_pause(fall: _Fall, if_unknown: bool = False) -> bool:
     """Without records or a traceback, a pause cannot be told from the step after it, unless it has left its result."""
     run, clue, done = fall.run, fall.clue, fall.step - 1
     if clue.phase in PAUSE_FUNCTIONS:
@@ -85,4 +87,5 @@ def _may_be_in_pause(fall: _Fall) -> bool:
         'eval': any(done in log.steps.evaluations and not log.evaluating for log in run.logs),
         'save': any(each.step == done and each.is_whole for each in run.checkpoints or ()),
     }
-    return any(done % every == 0 and not has_passed[pause] for pause, every in run.intervals.items())
+    due = (pause for pause, every in run.intervals.items() if (done % every == 0 if every else if_unknown))
+    return any(not has_passed[pause] for pause in due)

@@ -25,7 +25,7 @@ def weigh_clues(run: RunFacts) -> Blame:
 def gather_clues(run: RunFacts) -> list[Clue]:
     """In the order of blame. For one cause, records come before logs, because they know more."""
     recorded = [clue for clue in record_clues(run.ranks) if not (clue.is_silence and _goes_on_after(clue, run.logs))]
-    logged = [clue for log in run.logs for clue in log_clues(log)]
+    logged = [clue for log in _caught_up(run.logs) for clue in log_clues(log)]
     clues = recorded + logged
     if any(rank.attempt.ended for rank in run.ranks):
         clues = [clue for clue in clues if not clue.cause.is_refuted_by_end]
@@ -33,6 +33,12 @@ def gather_clues(run: RunFacts) -> list[Clue]:
     if any(map(_explains_an_end, logged)):
         clues.sort(key=_explains_an_end, reverse=True)  # An end without a cause stays, because it may know the step.
     return clues
+
+
+def _caught_up(logs: Sequence[LogFacts]) -> list[LogFacts]:
+    """A fast bar may stop some steps early. The closing summary of the same attempt has the true step."""
+    done = max((log.returned_at or 0 for log in logs), default=0)
+    return [log._replace(step=done) if log.step is not None and log.step < done else log for log in logs]
 
 
 def _explains_an_end(clue: Clue) -> bool:

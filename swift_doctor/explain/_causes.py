@@ -132,14 +132,14 @@ OOM_IN_IMAGES = _cause(
     r'Vision\w*(?:Attention|Block|MLP)|:rot_pos_emb|apply_rotary_pos_emb_vision',
     **_OOM)
 OOM_IN_LOGITS = _cause(
-    'oom_in_logits', 'gpu_oom', do.LIGER, *do.SMALLER_BATCH, *do.SHORTER_ROWS, *do.SHARD, do.REHEARSE, 'more_cards',
+    'oom_in_logits', 'gpu_oom', *do.LIGER, *do.SMALLER_BATCH, *do.SHORTER_ROWS, *do.SHARD, do.REHEARSE, 'more_cards',
     more=_LONG_BATCHES, frames=r'cross_entropy|logits|lm_head|log_softmax|logsumexp|:_?convert_to_fp32', **_OOM)
 OOM_IN_ATTENTION = _cause(
     'oom_in_attention', 'gpu_oom', do.FLASH_ATTENTION, *do.SMALLER_BATCH, do.CHECKPOINTING, *do.SHORTER_ROWS,
     do.FEWER_PIXELS_IF_ANY, do.REHEARSE, 'more_cards',
     more=_LONG_BATCHES, frames='attention|attn', **_OOM)
 OOM = _cause(
-    'oom', 'gpu_oom', do.CHECKPOINTING, *do.SMALLER_BATCH, *do.SHORTER_ROWS, do.FEWER_PIXELS_IF_ANY, do.LIGER,
+    'oom', 'gpu_oom', do.CHECKPOINTING, *do.SMALLER_BATCH, *do.SHORTER_ROWS, do.FEWER_PIXELS_IF_ANY, *do.LIGER,
     *do.SHARD, do.REHEARSE, 'more_cards',
     more=_LONG_BATCHES, **_OOM)
 NAN_IN_SAMPLING = _cause(

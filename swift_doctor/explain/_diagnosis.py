@@ -109,6 +109,7 @@ def _situation(run: RunFacts) -> Situation:
         mean_length=rows.mean_length if rows else None,
         checkpoint=next(filter(None, checkpoints), None),
         is_patched=bool(run.ranks) or any(log.is_patched for log in run.logs),
+        is_flattened=run.is_flattened,
         guard=next(filter(None, guards), None))
 
 

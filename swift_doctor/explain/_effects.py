@@ -12,6 +12,7 @@ Flags = Mapping[str, tuple[str, ...]]
 
 _DEFAULT_ROWS_A_STEP = 16  # ms-swift accumulates up to this many, unless it is told how often.
 _BATCH, _ACCUMULATION = 'per_device_train_batch_size', 'gradient_accumulation_steps'
+_FULL_LEARNING_RATE = ('1e-05', )  # ms-swift fills it in for full tuning, and ten times as much for an adapter.
 _PINNED_BATCH = re.compile(r'("(?:train_micro_batch_size_per_gpu|gradient_accumulation_steps)":)\d+')
 # Each decides which rows there are, or their order.
 _OF_THE_ROWS = ('dataset', 'cached_dataset', 'data_seed', 'dataset_shuffle', 'train_dataloader_shuffle', 'max_length',
@@ -72,7 +73,15 @@ def changed(launch: Launch, changes: Mapping[str, str]) -> dict[str, tuple[str, 
             flags['deepspeed'] = tuple(_PINNED_BATCH.sub(r'\1"auto"', word) for word in flags['deepspeed'])
     if changes.get('dataloader_num_workers') == '0':
         flags.pop('dataloader_prefetch_factor', None)
+    if drops_learning_rate(launch, changes):
+        del flags['learning_rate']
     return flags
+
+
+def drops_learning_rate(launch: Launch, changes: Mapping[str, str]) -> bool:
+    """The saved arguments do not tell a default from the user's choice."""
+    leaves_full = launch.flags.get('tuner_type') == ('full', ) and changes.get('tuner_type', 'full') != 'full'
+    return leaves_full and 'learning_rate' not in changes and launch.flags.get('learning_rate') == _FULL_LEARNING_RATE
 
 
 def same_rows(one: Launch | None, other: Launch | None) -> bool:

@@ -52,7 +52,7 @@ def _way_back(way: WayBack) -> dict[str, object]:
     checkpoint = way.checkpoint
     return {
         'summary': word(way.summary),
-        'command': _without_secrets(command_line(way)),
+        'command': command_line(way),
         'checkpoint': None if checkpoint is None else _without_secrets(checkpoint.path),
         'checkpoint_step': None if checkpoint is None else checkpoint.step,
         'weights_only': checkpoint is not None and not checkpoint.has_optimizer,

@@ -60,12 +60,19 @@ def _can_change_attention(run: Situation) -> bool:
     return is_possible and not asks.uses_flash_attention(run) and run.arguments.tool != Tool.MEGATRON
 
 
+def _has_several_rows(run: Situation) -> bool:
+    return (run.arguments.per_device_train_batch_size or 0) > 1
+
+
 SMALLER_BATCH = (
+    Sentence('remedy.one_row', when=all_of(_has_several_rows, unless(asks.compares_rows)), changes=_whole_batch),
     Sentence(
-        'remedy.one_row', when=lambda run: (run.arguments.per_device_train_batch_size or 0) > 1, changes=_whole_batch),
+        'remedy.fewer_compared_rows',
+        when=all_of(asks.compares_rows, lambda run: run.arguments.per_device_train_batch_size != 1),
+        changes={'batch_size': None}),
     Sentence(
         'remedy.fewer_rows',
-        when=lambda run: run.arguments.per_device_train_batch_size is None,
+        when=all_of(unless(asks.compares_rows), lambda run: run.arguments.per_device_train_batch_size is None),
         changes={'batch_size': None}),
 )
 SMALLER_BATCH_ON_CPU = tuple(each.only_if(unless(asks.may_be_on_cuda)) for each in SMALLER_BATCH)
@@ -87,10 +94,14 @@ CHECKPOINTING = Sentence(
     'remedy.checkpointing',
     when=lambda run: run.arguments.gradient_checkpointing is False,
     changes={'checkpointing': None})
-LIGER = Sentence(
+_LIGER = Sentence(
     'remedy.liger',
     when=all_of(asks.liger_computes_the_loss, asks.may_be_on_cuda, lambda run: not run.arguments.use_liger_kernel),
     changes={'liger': None})
+LIGER = (
+    _LIGER.only_if(lambda run: not run.is_flattened),
+    _LIGER.only_if(lambda run: run.is_flattened)._replace(warning='remedy.liger_pads'),
+)
 FLASH_ATTENTION = Sentence('remedy.flash_attention', when=_can_change_attention, changes={'flash_attention': None})
 SHARD = (
     Sentence(

@@ -28,6 +28,7 @@ class Situation(NamedTuple):
     mean_length: float | None = None
     checkpoint: str | None = None
     is_patched: bool = False
+    is_flattened: bool = False  # by the patch
     guard: str | None = None
     rows_are_cleared: bool = False  # by the series of attempts
 
@@ -67,6 +68,13 @@ def can_be_patched(situation: Situation) -> bool:
 
 def generates(situation: Situation) -> bool:
     return situation.arguments.rlhf_type in _GENERATING_TRAINERS
+
+
+def compares_rows(situation: Situation) -> bool:
+    """Whether the loss of a row may depend on the others in its micro-batch."""
+    loss = situation.arguments.loss_type or ''
+    is_embedding = situation.arguments.task_type == 'embedding' and loss not in ('cosine_similarity', 'contrastive')
+    return is_embedding or bool(re.search('infonce|listwise|online_contrastive', loss))
 
 
 def can_be_checked(situation: Situation) -> bool:

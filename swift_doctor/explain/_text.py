@@ -64,7 +64,7 @@ def _way_back_lines(way: WayBack | None) -> Iterator[str]:
         yield wrapped(say('way_back.line', summary=word(way.summary)))
         yield from map(wrapped, _indented(map(word, way.remarks)))
         yield ''
-        yield printable(command_line(way, for_terminal=True))
+        yield command_line(way, for_terminal=True)
 
 
 def _report_lines(diagnosis: Diagnosis) -> Iterator[str]:

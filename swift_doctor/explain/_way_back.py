@@ -11,7 +11,7 @@ from ..runs._facts import NONFINITE_LOSS_WEIGHT, Checkpoint, Launch, RunFacts
 from . import _situation as asks
 from ._attempts import Outcome, changed_flags
 from ._clues import Clue, Sentence
-from ._effects import Effect, Flags, changed, effect_of
+from ._effects import Effect, Flags, changed, drops_learning_rate, effect_of
 from ._findings import Finding, WayBack, quote, shown
 from ._settings import as_flag
 from ._situation import Situation
@@ -19,6 +19,7 @@ from ._table import changes_of, in_full
 
 _OF_A_RESUME = _RESUME, _WEIGHTS_ONLY, _NO_SKIP = 'resume_from_checkpoint', 'resume_only_model', 'ignore_data_skip'
 _NUMBER = re.compile(r'-[0-9]+(\.[0-9]+)?')  # The parser takes any other word that starts with a dash for a flag.
+_NAMED_BY_STEP = re.compile(r'checkpoint-\d+[/\\]?\Z')
 
 
 class _Remedy(NamedTuple):
@@ -35,29 +36,33 @@ def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], sit
     launch, has_failed = last.run.launch, last.blamed is not None
     if launch is None or last.run.checkpoints is None or not (has_failed or last.state == 'unfinished' and checkpoint):
         return None
-    remedy = _best_remedy(remedies, situation, launch, checkpoint, last.run.start)
+    is_unplaced = checkpoint is None and _resumes_the_unknown(last.run)
+    remedy = _best_remedy(remedies, situation, launch, checkpoint, last.run.start, is_unplaced)
     if checkpoint is None and remedy is None and not last.step:
         return None  # Nothing is lost, and the user's own command is as good.
     changes, variables = (remedy.changes, remedy.sentence.variables) if remedy else ({}, {})
     start = checkpoint if effect_of(changes, launch) < Effect.FORMAT else None
+    resumes_again = is_unplaced and effect_of(changes, launch) < Effect.FORMAT
     lost = max(0, (last.step or last.run.start or 0) - (start.step if start else 0))
-    is_exact = _shows_last_step(last.run)
+    is_exact = _shows_last_step(last.run) and not resumes_again
     keeps_order = effect_of(changes, launch._replace(keeps_batch_size=False)) != Effect.ORDER
-    keeps_order = keeps_order and not (start and last.run.start and _NO_SKIP in launch.flags)
+    keeps_order = keeps_order and not ((start and last.run.start or resumes_again) and _NO_SKIP in launch.flags)
     remarks = [
         *_about_the_end(last),
-        *_about_the_checkpoint(outcomes, checkpoint, start),
+        *_about_the_checkpoint(outcomes, checkpoint, start, is_unplaced),
         *_about_the_remedy(remedy, has_failed, checkpoint),
         *([shown('way_back.rows_repeat', step=start.step)] if start and not keeps_order else []),
+        *([shown('way_back.rows_may_repeat')] if resumes_again and not keeps_order else []),
+        *([shown('way_back.other_learning_rate')] if drops_learning_rate(launch, changes) else []),
         *_about_the_command(launch),
     ]
     return WayBack(
-        summary=_summary(start, lost, is_exact),
-        words=('swift', launch.command, *_words(_flags(last.run, launch, changes, start))),
+        summary=shown('way_back.resume_again') if resumes_again else _summary(start, lost, is_exact),
+        words=('swift', launch.command, *_words(_flags(last.run, launch, changes, start, resumes_again))),
         variables=dict(launch.variables, **variables),
         folder=launch.folder,
         checkpoint=start,
-        steps_lost=lost,
+        steps_lost=None if resumes_again else lost,
         steps_lost_is_exact=is_exact,
         keeps_order=keeps_order,
         remedy=in_full(remedy.sentence, situation) if remedy else None,
@@ -69,15 +74,33 @@ def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], sit
 def usable_checkpoint(outcomes: Sequence[Outcome]) -> Checkpoint | None:
     """The last that is whole and older than any NaN. One with its optimizer goes before any that has only weights.
 
-    An earlier attempt's counts too if that had the same arguments and did not finish: the last one only did it again.
+    An earlier attempt's counts too if that did not finish, and the last one only did the same again.
     """
     last = outcomes[-1].run
     ends = [
-        end for end, each in enumerate(outcomes, 1) if each.run is last or each.state != 'finished' and each.run.launch
-        and last.launch and not changed_flags(each.run, last) and each.run.launch.world_size == last.launch.world_size
+        end for end, each in enumerate(outcomes, 1)
+        if each.run is last or each.state != 'finished' and _did_the_same(each.run, last)
     ]
     sound = [each for end in ends for each in _sound_checkpoints(outcomes[:end])]
     return max(reversed(sound), key=lambda each: (each.is_seen, each.has_optimizer, each.step), default=None)
+
+
+def _did_the_same(earlier: RunFacts, last: RunFacts) -> bool:
+    """A dataset may have been edited in place. Only the number of steps and the summary of its rows can show that."""
+    if earlier.launch is None or last.launch is None or changed_flags(earlier, last) or _resumes_the_unknown(last):
+        return False
+    logs, ranks = [*earlier.logs, *last.logs], [*earlier.ranks, *last.ranks]
+    totals = {*(log.total for log in logs), *(rank.attempt.max_steps for rank in ranks)} - {None, 0}
+    summaries = {log.rows.summary for log in logs} - {()}
+    one, other = ((each.world_size, each.variables) for each in (earlier.launch, last.launch))
+    return one == other and len(totals) <= 1 and len(summaries) <= 1
+
+
+def _resumes_the_unknown(run: RunFacts) -> bool:
+    """A link or a renamed copy, of which it is not known what it holds now."""
+    path = ''.join(run.launch.flags.get(_RESUME, ())) if run.launch else ''
+    is_found = any(each.step == run.start for each in run.checkpoints or ())
+    return bool(path) and run.start != 0 and not _NAMED_BY_STEP.search(path) and not is_found
 
 
 def was_being_written(path: str, blamed: Clue | None) -> bool:
@@ -135,24 +158,27 @@ def _before_first_nan(run: RunFacts) -> float:
 
 
 def _best_remedy(remedies: Sequence[Sentence], situation: Situation, launch: Launch, checkpoint: Checkpoint | None,
-                 start: int | None) -> _Remedy | None:
+                 start: int | None, is_unplaced: bool) -> _Remedy | None:
     """The first of those that cost least. Without a checkpoint, none costs anything."""
-    possible = []
+    possible, can_resume = [], checkpoint is not None or is_unplaced
     for number, sentence in enumerate(remedies, 1):
         settings = [as_flag(*change) for change in changes_of(sentence, situation).items() if not sentence.is_resume]
         changes = {name: value for name, value in settings if name and value is not None}
         is_whole = len(changes) == len(settings) and bool(changes or sentence.variables or sentence.is_resume)
         # An older checkpoint than the one that could not be restored gets its own chance.
-        is_moot = _WEIGHTS_ONLY in changes and (checkpoint is None or checkpoint.step != start)
+        is_moot = _WEIGHTS_ONLY in changes and not is_unplaced and (checkpoint is None or checkpoint.step != start)
         effect = effect_of(changes, launch)
-        if is_whole and not is_moot and effect < Effect.UNASKED and (checkpoint or not sentence.is_resume):
+        if is_whole and not is_moot and effect < Effect.UNASKED and (can_resume or not sentence.is_resume):
             possible.append(_Remedy(number, sentence, changes, effect))
-    return min(possible, key=lambda each: each.effect if checkpoint else 0, default=None)
+    return min(possible, key=lambda each: each.effect if can_resume else 0, default=None)
 
 
-def _flags(run: RunFacts, launch: Launch, changes: Mapping[str, str], checkpoint: Checkpoint | None) -> Flags:
+def _flags(run: RunFacts, launch: Launch, changes: Mapping[str, str], checkpoint: Checkpoint | None,
+           resumes_again: bool) -> Flags:
     """Without the traces of an earlier resume. A start from weights alone, at step 0, is no resume."""
     flags = changed(launch, changes)
+    if resumes_again:
+        return flags
     if checkpoint is not None or run.start != 0:
         flags = {name: words for name, words in flags.items() if name not in _OF_A_RESUME or name not in launch.flags}
     if checkpoint is not None:
@@ -189,11 +215,13 @@ def _about_the_end(last: Outcome) -> Iterator[Finding]:
         yield shown('way_back.may_be_running')
 
 
-def _about_the_checkpoint(outcomes: Sequence[Outcome], best: Checkpoint | None,
-                          start: Checkpoint | None) -> Iterator[Finding]:
+def _about_the_checkpoint(outcomes: Sequence[Outcome], best: Checkpoint | None, start: Checkpoint | None,
+                          is_unplaced: bool) -> Iterator[Finding]:
     known = list(_checkpoints(outcomes[-1]))
     later, sound = [each for each in known if best is None or each.step > best.step], set(_sound_checkpoints(outcomes))
-    if best is None:
+    if is_unplaced:
+        yield shown('way_back.unplaced')
+    elif best is None:
         yield shown('way_back.none_usable') if known else shown('way_back.none_saved')
     if cut := tuple(each.step for each in later if not each.is_whole):
         yield shown('way_back.not_whole', steps=cut)
@@ -201,6 +229,8 @@ def _about_the_checkpoint(outcomes: Sequence[Outcome], best: Checkpoint | None,
         yield shown('way_back.after_nan', step=spoilt[0])
     if bare := [each.step for each in later if each in sound]:
         yield shown('way_back.later_weights', step=bare[-1])
+    if start is not None and start.path not in [each.path for each in known]:
+        yield shown('way_back.of_earlier_attempt')
     if start is not None and not start.has_optimizer:
         yield shown('way_back.weights_only')
     if start is not None and not start.is_seen:

@@ -29,9 +29,14 @@ def command_line(way: WayBack, for_terminal: bool = False) -> str:
 
 
 def _shell_line(way: WayBack, in_ascii: bool) -> str:
-    change_folder = [] if way.folder is None else ['cd', _shell_word(way.folder, in_ascii), '&&']
-    variables = [f'{name}={_shell_word(value, in_ascii)}' for name, value in way.variables.items()]
-    return ' '.join([*change_folder, *variables, *(_shell_word(each, in_ascii) for each in way.words)])
+    """Secrets go before the quotes come. In the joined line, one word could pass for the name of the next."""
+
+    def quoted(text: str) -> str:
+        return _shell_word(_without_secrets(text), in_ascii)
+
+    change_folder = [] if way.folder is None else ['cd', quoted(way.folder), '&&']
+    variables = [f'{name}={quoted(value)}' for name, value in way.variables.items()]
+    return ' '.join([*change_folder, *variables, *map(quoted, way.words)])
 
 
 def _figure(figure: Figure) -> object:

@@ -264,9 +264,20 @@ def _files_of(attempt: _Parts, earlier: Sequence[_Parts], sources: Sources) -> A
         ranks=ranks,
         logs=[part.log for part in logged if part.log],
         saved=max(saved, key=lambda each: (bool(each.values), bool(each.damage)), default=SavedArguments({})),
-        start=starts[0] if starts else None,
+        start=starts[0] if starts else _start_by_state(attempt),
         has_console=any(part.folder is None for part in logged),
         shares_folder=any(part.folder in folders for each in earlier for part in each))
+
+
+def _start_by_state(attempt: _Parts) -> int | None:
+    """Of a resume from a link or a renamed copy. Either may have become a later checkpoint since then."""
+    resumed = next(filter(None, (part.arguments.get('resume_from_checkpoint') for part in attempt)), '')
+    step = _parts.step_of_checkpoint(Path(resumed)) if os.path.isabs(resumed) else None
+    if step is None or any(part.latest_start is not None and step > part.latest_start for part in attempt):
+        return None
+    changed = max(os.lstat(path).st_mtime for path in (resumed, os.path.join(resumed, 'trainer_state.json')))
+    began = min((part.written for part in attempt if part.written), default=None)
+    return step if began is None or changed <= began + _COPY_SECONDS else None
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from ._arguments import read_saved
 from ._attempts import AttemptFiles
 from ._facts import Checkpoint
 from ._limits import MOST_JSON_BYTES, parse_json
-from ._parts import arguments_differ
+from ._parts import arguments_differ, step_of_checkpoint
 
 _NAME = re.compile(r'checkpoint-(\d{1,9})\Z', re.ASCII)
 _TAIL_BYTES = 1 << 16
@@ -21,6 +21,7 @@ _WEIGHTS = ('*.safetensors', '*model*.bin', '*/*.safetensors', 'global_step*/*mo
 _OPTIMIZER = ('optimizer.pt', 'optimizer.bin', 'optimizer_0/*')
 _SHARDS, _RANDOM_STATES = 'global_step*/*optim_states.pt', 'rng_state*.pth'  # Each rank writes its own.
 _DEFAULT_LOGGING_STEPS = 5
+_OF_WHAT_IS_LEARNT = ('system', 'template', 'tuner_type', 'lora_rank', 'num_train_epochs')
 
 
 def checkpoints_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | None,
@@ -35,13 +36,29 @@ def checkpoints_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path 
         return tuple(found) if values else None
     own = [(step, path) for step, path in _listed(folder)
            if step > start and _is_own(path, step, files, values, reached)]
-    inherited = [(step, path) for step, path in _listed(_home_of(resumed, folder)) if step <= start] if start else []
+    inherited = _inherited(resumed, folder, start) if start else []
     return tuple(_inspected(path, step, values) for step, path in [*inherited, *own])
 
 
 def _listed(folder: Path) -> list[tuple[int, Path]]:
     paths = folder.glob('checkpoint-*') if os.path.isdir(folder) else []
     return sorted((int(match[1]), path) for path in paths if (match := _NAME.fullmatch(path.name)) and path.is_dir())
+
+
+def _inherited(resumed: object, folder: Path, start: int) -> list[tuple[int, Path]]:
+    """The one that it resumed, and the older ones beside it. What lies beside a renamed copy may be anybody's."""
+    path = Path(str(resumed))
+    if resumed and not _NAME.fullmatch(path.name):
+        if not os.path.isdir(path):
+            return []
+        target = Path(os.path.realpath(path))
+        is_the_same = step_of_checkpoint(target) == start
+        if not _NAME.fullmatch(target.name):
+            return [(start, target)] * is_the_same
+        if not is_the_same and target.parent != Path(os.path.realpath(path.parent)):  # The link has left that run.
+            return []
+        resumed = target
+    return [(step, each) for step, each in _listed(_home_of(resumed, folder)) if step <= start]
 
 
 def _home_of(resumed: object, folder: Path) -> Path:
@@ -58,7 +75,10 @@ def _is_own(path: Path, step: int, files: AttemptFiles, values: Mapping[str, Any
     unlogged = every if isinstance(every, (int, float)) and every >= 1 else _DEFAULT_LOGGING_STEPS
     if (files.shares_folder or not files.sources.folders) and step > (reached or files.start or 0) + unlogged:
         return False
-    return not arguments_differ(read_saved([path]).values, values)
+    saved = read_saved([path]).values
+    learns_the_same = all(saved[name] == values[name] for name in _OF_WHAT_IS_LEARNT
+                          if name in saved and name in values)
+    return learns_the_same and not arguments_differ(saved, values)
 
 
 def _inspected(path: Path, step: int, values: Mapping[str, Any]) -> Checkpoint:
@@ -71,15 +91,33 @@ def _inspected(path: Path, step: int, values: Mapping[str, Any]) -> Checkpoint:
         weights, optimizer, shards, random_states = ([file for pattern in patterns for file in path.glob(pattern)]
                                                      for patterns in (_WEIGHTS, _OPTIMIZER, [_SHARDS],
                                                                       [_RANDOM_STATES]))
-        ranks = read_saved([path]).values.get('local_world_size') or values.get('local_world_size') or 1
-        lacks_a_rank = 0 < len(shards) < ranks or bool(optimizer or shards) and len(random_states) < ranks
+        saved, is_sharded = {**values, **read_saved([path]).values}, any(path.glob('global_step*'))
+        here = saved.get('local_world_size') or 1
+        ranks = max(saved.get('global_world_size') or 1, here)
+        # Without a shared disk, a node has the random states of its own ranks only.
+        has_each_rank = len(random_states) >= ranks or len(random_states) == here
+        if is_sharded:
+            has_all = has_each_rank and _has_all_shards(path, saved, ranks, here)
+        else:
+            has_all = not optimizer or has_each_rank and (path / 'scheduler.pt').is_file()
         files = [*weights, *optimizer, *shards, *random_states, *path.glob('scheduler.pt'), *_indexed(path)]
         is_whole = state.rstrip().endswith(b'\n}') or state.startswith(b'{"') and state.rstrip().endswith(b'}')
-        is_whole = is_whole and bool(weights) and not lacks_a_rank and all(map(_is_complete, files))
+        is_whole = is_whole and bool(weights) and has_all and all(map(_is_complete, files))
     except (OSError, DoctorError, ValueError, TypeError, KeyError, AttributeError):
         return Checkpoint(name, step, is_whole=False)
-    has_optimizer = bool(optimizer or shards or values.get('deepspeed') and any(path.glob('global_step*')))
-    return Checkpoint(name, step, is_whole, has_optimizer, bool(_NONFINITE_LOSS.search(state)))
+    return Checkpoint(name, step, is_whole, bool(optimizer) or is_sharded, bool(_NONFINITE_LOSS.search(state)))
+
+
+def _has_all_shards(path: Path, values: Mapping[str, Any], ranks: int, here: int) -> bool:
+    """DeepSpeed loads the folder that `latest` names. Under ZeRO each rank has a shard, and in stage 3 weights too."""
+    tag = _tail(path / 'latest').decode().strip()
+    if not re.fullmatch(r'global_step\d+', tag):
+        return False
+    models, shards = (len(list((path / tag).glob(f'*{kind}_states.pt'))) for kind in ('model', 'optim'))
+    config = values.get('deepspeed')
+    stage = (config.get('zero_optimization') or {}).get('stage') if isinstance(config, dict) else None
+    counts = [shards] * bool(shards or stage) + [models] * (stage == 3)
+    return models > 0 and all(count >= ranks or count == here and values.get('save_on_each_node') for count in counts)
 
 
 def _indexed(path: Path) -> Iterator[Path]:

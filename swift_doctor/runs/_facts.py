@@ -242,6 +242,7 @@ class LoggedRows(NamedTuple):
     first_has_no_labels: bool = False
     mean_length: float | None = None
     longest: int | None = None
+    summary: tuple[str, ...] = ()  # the figures of its lengths, and its size, as they are logged
 
 
 # A bad gradient norm now and then is normal under float16. A bad loss never is, so one counts as several.
@@ -326,7 +327,8 @@ class RunFacts(NamedTuple):
     start: int | None = None  # the step of the checkpoint that it resumed, or 0
     launch: Launch | None = None
     checkpoints: tuple[Checkpoint, ...] | None = None  # its own, and those up to its start; None if they are not known
-    intervals: Mapping[str, int] = {}  # It evaluates (eval) or saves (save) every so many steps.
+    intervals: Mapping[str, int | None] = {}  # It evaluates (eval) or saves (save) every so many steps, if known.
+    is_flattened: bool = False  # The patch has trained it without padding.
     earlier: tuple[RunFacts, ...] = ()  # attempts at the same run, oldest first
     attempts_left_out: int = 0
     empty_folders: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ _FIRST = ('model', 'model_type', 'template', 'tuner_type', 'dataset', 'val_datas
 _OF_ANY_RUN = ('CUDA_VISIBLE_DEVICES', 'PYTORCH_CUDA_ALLOC_CONF', 'MODELSCOPE_CACHE', 'HF_HOME')
 _OF_RANKS, _OF_NODES = ('MASTER_PORT', 'NCCL_*'), ('NODE_RANK', 'MASTER_ADDR')
 _OF_MEDIA = ('MAX_PIXELS', 'IMAGE_MAX_TOKEN_NUM', 'VIDEO_MAX_PIXELS', 'FPS_MAX_FRAMES', 'ROOT_IMAGE_DIR')
+_OF_LOSSES = {'infonce': 'INFONCE_*', 'listwise': 'LISTWISE_RERANKER_*', 'generative_reranker': 'GENERATIVE_RERANKER_*'}
+_COMMAND, _FLAG = re.compile(r'run sh: `[^\n]*'), re.compile(r' --(\w{1,60})[ =]')
 _OTHER_GUARDS = ('recover', 'no_cudnn', 'off')
 _SINCE_TRANSFORMERS_5_2 = 'train_sampling_strategy'  # From that release on, a resume may have another batch size.
 
@@ -32,6 +35,8 @@ def values_and_folder(files: AttemptFiles) -> tuple[Mapping[str, Any], Path | No
         return files.saved.values, files.saved.path.parent
     console = next((log._printed for log in files.logs if log._printed.arguments), Printed())
     printed, values = console.arguments, typed(console.arguments, texts=_WITH_LINE_BREAKS)
+    # The list masks each argument that ends in `_token`, whether it is set or not.
+    values = {name: value for name, value in values.items() if value != f'<{name.upper()}>'}
     if ranks := console.matches.get('ranks'):
         rank, world_size, local_world_size = ranks
         values.update(rank=int(rank), global_world_size=int(world_size), local_world_size=int(local_world_size or 0))
@@ -39,8 +44,15 @@ def values_and_folder(files: AttemptFiles) -> tuple[Mapping[str, Any], Path | No
     if folder is None and os.path.isabs(output) and os.path.isdir(output):
         folder = Path(output)
         saved = read_saved([folder]).values
-        values = saved if saved and not arguments_differ(saved, printed) else values
+        if saved and not arguments_differ(saved, printed):
+            return _of_the_log(saved, values, printed) if saved.get('add_version') is False else saved, folder
     return values, folder
+
+
+def _of_the_log(saved: Mapping[str, Any], logged: Mapping[str, Any], printed: Mapping[str, str]) -> dict[str, Any]:
+    """A folder that is used again has the arguments of its last attempt. They only add types, and what is missing."""
+    own = {name: value for name, value in logged.items() if name not in saved or str(saved[name]) != printed.get(name)}
+    return {**saved, **own}
 
 
 def launch_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | None,
@@ -54,11 +66,12 @@ def launch_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | Non
         return None
     command, values = command_name(values), _before_resuming(values)
     given = {**dict.fromkeys(_FIRST), **given_values(values, command), 'output_dir': _output(values, folder)}
-    secrets = [name for name, value in given.items() if _is_secret_name(name) and isinstance(value, str)]
+    secrets = [name for name, value in given.items() if _is_secret_name(name) and not isinstance(value, bool)]
+    secrets = list(dict.fromkeys([*secrets, *_logged_secrets(files)]))
     flags, inexact = {}, []
     for name, value in given.items():
         if value is not None and name not in secrets:
-            words = words_of(_without_secrets(value))
+            words = words_of(_without_secrets(value, name))
             flags[name] = _escaped(name, words)
             if words != words_of(value) or _is_read_otherwise(name, value):
                 inexact.append(name)
@@ -75,10 +88,23 @@ def launch_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | Non
         variables=_without_secrets(variables),
         folder=_start_folder(files, values, folder),
         world_size=world_size,
-        unknown_variables=tuple(_unknown_variables(files, world_size, here, is_multimodal)),
+        unknown_variables=tuple([*_of_the_loss(values), *_unknown_variables(files, world_size, here, is_multimodal)]),
         secrets=tuple(secrets),
         inexact=tuple(inexact),
         keeps_batch_size=_SINCE_TRANSFORMERS_5_2 not in values or bool(values.get('auto_find_batch_size')))
+
+
+def _logged_secrets(files: AttemptFiles) -> Iterator[str]:
+    """ms-swift blanks `hub_token` before it saves its arguments, so only the console shows that there was one."""
+    for log in files.logs:
+        command, printed = _COMMAND.search(log.opening), log._printed.arguments
+        yield from filter(_is_secret_name, _FLAG.findall(command[0]) if command else [])
+        yield from ['hub_token'] * (printed.get('hub_token', 'None') not in ('None', '<HUB_TOKEN>'))
+
+
+def _of_the_loss(values: Mapping[str, Any]) -> list[str]:
+    kind = f'{values.get("task_type")} {values.get("loss_type")}'
+    return [variables for word, variables in _OF_LOSSES.items() if word in kind]
 
 
 def _before_resuming(values: Mapping[str, Any]) -> Mapping[str, Any]:

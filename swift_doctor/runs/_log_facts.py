@@ -23,6 +23,8 @@ _ROW_ERROR = re.compile(r'\b[\w.]{0,60}Error: [^\n]{0,200}')
 _ROW_ERROR_REACH = 1000  # before the warning that points up at it
 _NO_LABELS = re.compile(r'(?:LABELS_IDS\] |label_ids:\n)\[-100[-01, ]*\]')
 _LENGTHS = re.compile(r'(?:Dataset Token Length: |"train_dataset": ")(\d{1,9})\.\d+[^\n]{0,60}max=(\d{1,9})')
+_SUMMARY = re.compile(r'(?:Dataset Token Length: |"train_dataset": ")(\d{1,9}\.\d{6})[^\n]{0,40}?'
+                      r'min=([\d.]{1,20}), max=([\d.]{1,20}), size=(\d{1,12})')
 _CHECKPOINT = re.compile(r'last_model_checkpoint: (\S{1,400}checkpoint-\d+)')
 _WORDS_OF_START = 1 << 16  # They hold the command and the arguments.
 _WORDS_OF_ENDING = 1 << 18  # At its end, where a shell names the command, and a user may have pasted it.
@@ -68,6 +70,7 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
 def _rows(log: Log, words: str) -> LoggedRows:
     filtered = [(int(before), int(after)) for before, after in dict.fromkeys(_FILTERED.findall(log.opening))]
     labels, lengths = _NO_LABELS.search(log.opening), _LENGTHS.search(words)
+    summary = _SUMMARY.search(words)
     before, warning, _ = words.partition('There are errors in the ')
     errors = _ROW_ERROR.findall(before[-_ROW_ERROR_REACH:]) if warning else []
     return LoggedRows(
@@ -77,7 +80,8 @@ def _rows(log: Log, words: str) -> LoggedRows:
         error=readable(errors[-1]) if errors else '',
         first_has_no_labels=labels is not None and set(re.findall(r'-?\d+', labels[0])) == {'-100'},
         mean_length=float(lengths[1]) if lengths else None,
-        longest=int(lengths[2]) if lengths else None)
+        longest=int(lengths[2]) if lengths else None,
+        summary=summary.groups() if summary else ())
 
 
 def logged_steps(log: Log) -> LoggedSteps:

@@ -14,6 +14,7 @@ from typing import Any
 from swift_patch.diagnostics._schema import Kind
 from ._arguments import SavedArguments
 from ._blocks import STDIN
+from ._limits import MOST_STEPS
 from ._processes import is_running
 from .discovery import _VERSION
 from .logs import Log
@@ -28,6 +29,8 @@ _OWN_FOLDER = re.compile(rf'(?:output_dir[=:]|saved in:|checkpoint to|model_chec
 _SEARCHED = 1 << 18  # characters of a log's start and of its end
 _SPEED = 'train_speed(s/it)'  # It has so many digits that no two attempts log the same.
 _SPEED_PRECISION = 2e-3  # A console has four digits of it.
+_STATE_STEP = re.compile(rb'"global_step": ?(\d{1,10})\b')
+_STATE_BYTES = 1 << 16  # The step stands before the history.
 _CLOCK_SECONDS = 5  # The bars of two nodes differ by no more.
 
 
@@ -123,6 +126,17 @@ def start_of(arguments: Mapping[str, Any]) -> int | None:
     return int(named[1]) if named else None
 
 
+def step_of_checkpoint(path: Path) -> int | None:
+    """By its state, whatever it is called."""
+    state = path / 'trainer_state.json'
+    with suppress(OSError, ValueError):
+        if state.is_file():
+            with state.open('rb') as file:
+                found = _STATE_STEP.search(file.read(_STATE_BYTES))
+            return int(found[1]) if found and 0 < int(found[1]) <= MOST_STEPS else None
+    return None
+
+
 def arguments_differ(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     """Each as it was saved, or as it was printed."""
     return any(str(one[name]) != str(other[name]) for name in _TELLING if name in one and name in other)
@@ -170,7 +184,13 @@ def _excludes(one: Part, other: Part) -> bool:
     if one.start is not None and other.latest_start is not None and one.start > other.latest_start:
         return True
     # A bar may miss its last step, and one rank may be a step ahead of another.
-    return one.has_ended and one.reached is not None and (other.reached or 0) > one.reached + 1
+    ahead = 1 + (_steps_of_a_second(one.log.bars) if one.log and confirm(one, other) else 0)
+    return one.has_ended and one.reached is not None and (other.reached or 0) > one.reached + ahead
+
+
+def _steps_of_a_second(bars: Progress) -> int:
+    """A bar is drawn only so often, so it misses more steps if they are fast."""
+    return int((bars.steps[-1] - bars.steps[0] + 1) / max(1, bars.elapsed[-1] - bars.elapsed[0])) if bars.steps else 0
 
 
 def _logs_differ(one: Log, other: Log) -> bool:

@@ -1,10 +1,12 @@
 """Reads all files of a run into its facts. No file is opened after this, and the OS is not asked again."""
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from swift_patch.diagnostics._schema import Kind
 from .._catalogue import say
 from ..errors import DoctorError
 from ._arguments import merged, saved_arguments
@@ -61,6 +63,10 @@ def _facts_of_attempt(files: AttemptFiles, signs: Collection[str]) -> RunFacts:
     values, folder = values_and_folder(files)
     recorded = [int(rank.column('step')[-1]) for rank in files.ranks if len(rank.steps)]
     checkpoints = checkpoints_of(files, values, folder, max([0, *recorded, *(log.step or 0 for log in run.logs)]))
+    totals = [*(rank.max_steps for rank in files.ranks), *(log.total for log in files.logs)]
+    flattened = [
+        *(Kind.PADDING_FREE in rank.last for rank in files.ranks), *('flattened' in log.facts for log in files.logs)
+    ]
     return run._replace(
         origin=origin,
         arguments=arguments,
@@ -69,14 +75,32 @@ def _facts_of_attempt(files: AttemptFiles, signs: Collection[str]) -> RunFacts:
         start=files.start,
         launch=launch_of(files, values, folder, arguments.is_multimodal),
         checkpoints=checkpoints,
-        intervals=dict(_intervals(values)))
+        intervals=dict(_intervals(values, next(filter(None, totals), None))),
+        is_flattened=any(flattened))
 
 
-def _intervals(values: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
+def _intervals(values: Mapping[str, Any], total: int | None) -> Iterator[tuple[str, int | None]]:
     for pause in ('eval', 'save'):
-        steps = values.get(f'{pause}_steps')
-        if values.get(f'{pause}_strategy') == 'steps' and isinstance(steps, (int, float)) and 1 <= steps < MOST_STEPS:
-            yield pause, int(steps)
+        strategy = str(values.get(f'{pause}_strategy')).lower().rpartition('.')[2]
+        if strategy == 'epoch':
+            yield pause, _steps_of_an_epoch(values, total)
+        elif strategy == 'steps':
+            yield pause, _in_steps(values.get(f'{pause}_steps'), total)
+
+
+def _in_steps(interval: object, total: int | None) -> int | None:
+    """Below 1, it is a share of all steps."""
+    if not isinstance(interval, (int, float)) or not 0 < interval < MOST_STEPS:
+        return None
+    return int(interval) if interval >= 1 else math.ceil(total * interval) if total else None
+
+
+def _steps_of_an_epoch(values: Mapping[str, Any], total: int | None) -> int | None:
+    """With `--max_steps`, the total says nothing about it."""
+    epochs = values.get('num_train_epochs')
+    if not total or values.get('max_steps', -1) != -1 or not isinstance(epochs, (int, float)) or not epochs > 0:
+        return None
+    return int(total / max(epochs, 1)) or None
 
 
 def facts_of(ranks: Sequence[Rank], logs: Sequence[Log], signs: Collection[str]) -> RunFacts:

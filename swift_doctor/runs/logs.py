@@ -344,6 +344,8 @@ class _Reader:
             facts.setdefault('auto_guard', (message.quote, ))
         elif notice.kind == Kind.CPU_FALLBACK:
             facts.setdefault('cpu_notice' if message.has_tag else 'cpu_warning', (message.quote, ))
+        elif notice.kind == Kind.PADDING_FREE:
+            facts.setdefault('flattened', (message.quote, ))
         elif notice.kind == Kind.FALLBACK:
             facts.setdefault('fallback', (message.quote, rank, step))
         elif notice.kind == Kind.NONFINITE:

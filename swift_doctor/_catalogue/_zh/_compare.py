@@ -72,6 +72,9 @@ CHINESE = {
     'compare.loss.same': 'loss：从第 {first} 步到第 {last} 步，两次运行一致。',
     'compare.loss.part': 'loss：直到第 {until} 步都一致，在第 {step} 步出现分歧。',
     'compare.loss.from_start': 'loss：在第一个可比较的步（第 {step} 步）就已不同。',
+    'compare.loss.void': 'loss：从一开始就无法比较。',
+    'compare.loss.nonfinite': '在第 {step} 步，两次运行的 loss 首次同时为 NaN 或无穷大。',
+    'compare.loss.part_later': '之后在第 {step} 步，两者出现分歧。',
     'compare.loss.size': '此后通常相差 {gap:.1%}。第 {last} 步时，A 为 {a:.4g}，B 为 {b:.4g}。',
 
     # Arguments and versions
@@ -87,6 +90,7 @@ CHINESE = {
     'compare.note.no_times': '{run} 中没有同时带步号和时间的步。',
     'compare.note.few_arguments': '{run} 没有给出全部参数，因此可能还有其他差异。ms-swift 的运行目录或完整的控制台日志中有全部参数。',
     'compare.note.unknown_versions': '以下版本并非两次运行都能看到，因此也可能不同：{names}。',
+    'compare.note.several_runs': '{run} 中包含 {count} 个互不相关的训练任务，只比较了最新的一个。',
     'compare.note.hosts': '两次运行所在的主机不同。',
     'compare.error.stdin_twice': '两次运行中只能有一个来自标准输入。',
 

@@ -13,6 +13,10 @@ CHINESE = {
     'remedy.fewer_images': '减少每条样本中的图片数或视频帧数。',
     'remedy.checkpointing': '不保留激活值，改为在反向传播时重算。',
     'remedy.liger': '用 Liger 计算 loss，避免生成完整的 logits（`pip install liger-kernel`）。',
+    'remedy.liger_pads': '但这次训练去掉了 padding，而启用 Liger 后补丁会保留 padding 和 attention mask，可能反而多占显存、降低速度。',
+    'remedy.fewer_compared_rows':
+        '减少每个 micro-batch 的样本数。这种 loss 会在同一 micro-batch 的样本之间做比较，因此可能改变模型学到的内容，'
+        '增加梯度累积也无法弥补。',
     'remedy.flash_attention': '使用 flash attention（`pip install flash-attn`）。',
     'remedy.shard': '如果有多张卡，用 ZeRO-3 把权重和优化器状态分片到各张卡上（`pip install deepspeed`）。',
     'remedy.offload': '用 ZeRO-3 offload 把权重和优化器状态放到主机内存中（`pip install deepspeed`）。',
@@ -50,7 +54,7 @@ CHINESE = {
     'remedy.vocabulary': '确认 tokenizer 与模型匹配，且新增 token 后 embedding 表已相应扩大。',
 
     # Kernels
-    'remedy.patch_for_cudnn': '运行 `swift-doctor apply` 后恢复训练：补丁会避免构建这些执行计划，并用其他 kernel 重算失败的调用。',
+    'remedy.patch_for_cudnn': '运行 `swift-doctor apply` 后恢复训练：补丁会避免构建其中大部分执行计划，并用其他 kernel 重算失败的调用。',
     'remedy.guard_off_cudnn': '让 attention 不使用 cuDNN：设置 `SWIFT_SDPA_GUARD=no_cudnn` 后恢复训练。',
     'remedy.demote_cudnn': '让 torch 优先选择其他 kernel：设置 `TORCH_CUDNN_SDPA_DEPRIORITIZED=1`。',
     'remedy.demote_cudnn_in_2_9': '让 torch 优先选择其他 kernel：设置 `TORCH_CUDNN_SDPA_PREFERRED=0`。',
