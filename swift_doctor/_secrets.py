@@ -119,7 +119,7 @@ def _is_secret(match: re.Match[str]) -> bool:
     value = match.string[match.start('value'):_end(match)]
     if _NO_SECRET.fullmatch(match['value']) and not _LIKE_A_SECRET.fullmatch(value) or _NO_SECRET.fullmatch(value):
         return False
-    if value.isdecimal() and not match['quote']:
+    if value.isdecimal() and not match['quote'] and not (name.startswith('--') and gap in (' ', '=')):
         return False
     if gap == ': ' and not match['quote'] and match['word'] == 'token' and _PROSE.match(match.string, match.end('gap')):
         return False  # "use_auth_token: deprecated argument"

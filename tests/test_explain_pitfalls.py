@@ -80,14 +80,14 @@ def test_an_earlier_attempt_counts_only_with_the_same_variables(tmp_path):
     assert explained(tmp_path / FIRST, second, log)['way_back']['checkpoint'] is None
 
 
-@pytest.mark.parametrize('kind', ['link', 'copy', 'gone', 'moved'])
+@pytest.mark.parametrize('kind', ['link', 'copy', 'gone', 'moved', 'moved back'])
 def test_a_resume_from_a_path_without_a_step_in_its_name(tmp_path, oom, kind):
-    first, path = attempt(tmp_path / 'a' / FIRST, end=90, saves=(60, 80)), tmp_path / 'best'
+    first, path = attempt(tmp_path / 'a' / FIRST, end=90, saves=(40, 60, 80)), tmp_path / 'best'
     if kind == 'copy':
         shutil.copytree(first / 'checkpoint-60', path)
     elif kind != 'gone':
-        os.symlink(first / f'checkpoint-{60 if kind == "link" else 80}', path)
-    second = attempt(tmp_path / 'b' / SECOND, start=60, end=75, saves=(), resume_from_checkpoint=str(path))
+        os.symlink(first / {'link': 'checkpoint-60', 'moved': 'checkpoint-80'}.get(kind, 'checkpoint-40'), path)
+    second = attempt(tmp_path / 'b' / SECOND, 60, 75, (), logging_steps=5, resume_from_checkpoint=str(path))
     way = explained(second, oom)['way_back']
     assert way['steps_lost'] == (15 if kind in ('link', 'copy') else None)
     assert flags_of(way['command'])['resume_from_checkpoint'] == str(first
@@ -159,7 +159,7 @@ def test_an_adapter_does_not_get_the_default_rate_of_full_tuning(tmp_path, rate,
                                                           file='/torch/optim/adam.py')))['way_back']
     flags = flags_of(way['command'])
     assert (flags['tuner_type'], flags.get('learning_rate')) == ('lora', kept)
-    assert ('--learning_rate' in str(way['remarks'])) == (kept is None)
+    assert ('learning rate' in str(way['remarks'])) == (kept is None)
 
 
 @pytest.mark.parametrize('given, left_out', [('--hub_token Zq81abcd', ['hub_token']), ('', [])])
@@ -170,6 +170,7 @@ def test_a_log_keeps_its_own_arguments_beside_a_reused_folder(tmp_path, given, l
     start = f'run sh: `python swift/cli/sft.py {given}`\n[INFO:swift] args: SftArguments(\n{listed})\n'
     way = explained(write_log(tmp_path, start + FIVE_STEPS + traceback(OOM)))['way_back']
     assert (flags_of(way['command']).get('system'), way['left_out'], way['checkpoint']) == ('Be brief', left_out, None)
+    assert flags_of(way['command'])['output_dir'] == f'{folder}-restart'
 
 
 def test_liger_brings_the_padding_back(tmp_path):

@@ -18,8 +18,8 @@ NAMED = [
     'https://me:{}@example.org/a', 'https://example.org/a?token={}&b=1', 'https://example.org/a?X-Amz-Signature={}',
     'Invalid token: {}', "--password 'a {}'", 'AWS_SECRET_ACCESS_KEY={}', 'swanlab_webhook_url=https://example.org/{}',
     'hf_' + '{}', 'sk-' + '{}', 'ghp_' + '{}', 'Incorrect API key provided: {}', "pad_token='a', token='{}'",
-    '{{"openai_key":"{}"}}', 'OSS_SK={}', 'OSS_AK: {}', 'MS_KEY={} swift sft', 'https://{}@example.org/a', "API key '{}'",
-    'wandb login {}', 'password=p@ss;{}', 'hub_token=-{}', '--hub_token\t{}'
+    '{{"openai_key":"{}"}}', 'OSS_SK={}', 'OSS_AK: {}', 'MS_KEY={} swift sft', 'https://{}@example.org/a',
+    "API key '{}'", 'wandb login {}', 'password=p@ss;{}', 'hub_token=-{}', '--hub_token\t{}'
 ]  # yapf: disable
 INNOCENT = [
     '--max_new_tokens 64', "{'token_acc': '0.5', 'step_tokens': 12}", 'tokenizer=/models/qwen3-8b', 'hub_token=None,',
@@ -71,5 +71,6 @@ def test_errors_and_rows(tmp_path):
 
 def test_a_secret_that_nothing_else_has_named():
     """Each value differs, so that none is hidden only because it is known."""
+    assert redacted('--swanlab_token 12345678901234') == '--swanlab_token ***'
     forms = [*NAMED, '/m/hf_{}abcdefgh']
     assert [form for at, form in enumerate(forms) if 'Rr5t' in redacted(form.format(f'Ab{at}' + 'Rr5t' * 6))] == []

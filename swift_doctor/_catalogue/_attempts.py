@@ -72,7 +72,7 @@ ENGLISH = {
         'This checkpoint is from an earlier attempt with the same arguments. If you have changed the data since then, '
         'start again without it.',
     'way_back.other_learning_rate':
-        '`--learning_rate 1e-05` is left out, because it is the default for full tuning. An adapter gets 1e-04.',
+        'The learning rate 1e-05 is left out, because it is the default for full tuning. An adapter gets 1e-04.',
     'way_back.each_node': 'Run it on each node.',
     'way_back.variables': 'The run did not record these variables. If you had set any, set them again: {names}.',
     'way_back.secrets': 'Tokens and keys are left out. Add them again: {flags}.',

@@ -184,7 +184,8 @@ def _flags(run: RunFacts, launch: Launch, changes: Mapping[str, str], checkpoint
     if checkpoint is not None:
         weights_only = {} if checkpoint.has_optimizer else {_WEIGHTS_ONLY: ('true', )}
         return {**flags, **weights_only, _RESUME: (checkpoint.path, )}
-    if run.checkpoints and flags.get('add_version') == ('false', ) and 'output_dir' in flags:
+    if (run.checkpoints
+            or launch.finds_checkpoints) and flags.get('add_version') == ('false', ) and 'output_dir' in flags:
         flags['output_dir'] = (flags['output_dir'][0] + '-restart', )  # Or it would overwrite them.
     return flags
 

@@ -270,10 +270,14 @@ def _files_of(attempt: _Parts, earlier: Sequence[_Parts], sources: Sources) -> A
 
 
 def _start_by_state(attempt: _Parts) -> int | None:
-    """Of a resume from a link or a renamed copy. Either may have become a later checkpoint since then."""
+    """Of a resume from a link or a renamed copy. Either may have become another checkpoint since then."""
     resumed = next(filter(None, (part.arguments.get('resume_from_checkpoint') for part in attempt)), '')
     step = _parts.step_of_checkpoint(Path(resumed)) if os.path.isabs(resumed) else None
     if step is None or any(part.latest_start is not None and step > part.latest_start for part in attempt):
+        return None
+    # A folder has every line, so its first comes within one interval of the start.
+    every = next(filter(None, (part.arguments.get('logging_steps') for part in attempt)), '').removesuffix('.0')
+    if every.isdecimal() and any(part.folder and (part.latest_start or 0) >= step + int(every) for part in attempt):
         return None
     changed = max(os.lstat(path).st_mtime for path in (resumed, os.path.join(resumed, 'trainer_state.json')))
     began = min((part.written for part in attempt if part.written), default=None)

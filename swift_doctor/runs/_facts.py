@@ -313,6 +313,7 @@ class Launch(NamedTuple):
     secrets: tuple[str, ...] = ()  # the flags that had one, and are left out
     inexact: tuple[str, ...] = ()  # the flags whose value is not the run's: a part was secret, or cannot be written
     keeps_batch_size: bool = False  # On a resume, this trainer takes the batch size from the checkpoint.
+    finds_checkpoints: bool = False  # Its folder holds some, if only of other attempts.
 
 
 class RunFacts(NamedTuple):

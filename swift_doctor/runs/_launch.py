@@ -91,6 +91,7 @@ def launch_of(files: AttemptFiles, values: Mapping[str, Any], folder: Path | Non
         unknown_variables=tuple([*_of_the_loss(values), *_unknown_variables(files, world_size, here, is_multimodal)]),
         secrets=tuple(secrets),
         inexact=tuple(inexact),
+        finds_checkpoints=folder is not None and any(folder.glob('checkpoint-*')),
         keeps_batch_size=_SINCE_TRANSFORMERS_5_2 not in values or bool(values.get('auto_find_batch_size')))
 
 

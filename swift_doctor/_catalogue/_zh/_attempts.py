@@ -57,7 +57,7 @@ CHINESE = {
     'way_back.resume_again': '用下面的命令从上次使用的路径恢复训练。无法确定会损失多少步的进度。',
     'way_back.unplaced': '这次训练恢复时所用的路径不在本机，或者现在可能已指向另一个检查点，请先确认其中的内容。',
     'way_back.of_earlier_attempt': '这个检查点来自之前一次参数相同的尝试。如果此后改动过数据，请去掉检查点，从头开始。',
-    'way_back.other_learning_rate': '命令中去掉了 `--learning_rate 1e-05`，因为它是全参数训练的默认值。adapter 的默认值是 1e-04。',
+    'way_back.other_learning_rate': '命令中去掉了学习率 1e-05，因为它是全参数训练的默认值。adapter 的默认值是 1e-04。',
     'way_back.each_node': '请在每个节点上运行。',
     'way_back.variables': '训练时没有记录以下环境变量。如果当时设置过，请重新设置：{names}。',
     'way_back.secrets': 'token 和密钥已略去，请自行补上：{flags}。',
