@@ -52,7 +52,7 @@ def compare(folder: Path, flags: dict[str, Any], variants: dict[str, Variant], r
     def speed_over(other: str, name: str) -> str:
         return spread([theirs / own for theirs, own in zip(seconds[other], seconds[name])]) if seconds[other] else ''
 
-    print_table(['Variant', 'Seconds per step', 'Speed over stock', 'Over one row at a time', 'Peak MB', 'Last loss'], [[
+    print_table(['Variant', 'Seconds per step', 'Speed over stock', 'Over the limit', 'Peak MB', 'Last loss'], [[
         name,
         spread(seconds[name], 3),
         speed_over('stock', name),
