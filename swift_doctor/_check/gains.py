@@ -8,7 +8,7 @@ from .._replay.batches import Batches, Layout, Work, work_of
 from .._replay.order import Order
 from .._replay.replay import Replay
 from .flattening import is_patched, patch_would_flatten
-from .report import Gain, Totals
+from .report import LEAST_GAIN, Gain, Totals
 from .weights import series_of
 
 _PACKING_LENGTH_STEP = 64  # A round number is easier to read and to type.
@@ -23,7 +23,8 @@ def find_gains(replay: Replay, batches: Batches, work: Work, totals: Totals) -> 
     eager = ' --lazy_tokenize false' if args.lazy_tokenize else ''  # The lengths must be known beforehand.
     if not is_patched() and patch_would_flatten(replay):
         patched = work_of(batches, replay.train.rows, replay.layout._replace(is_flattened=True))
-        yield Gain('patch', 'swift-doctor apply', 1 - _positions_a_token(batches, patched) / now, totals.steps)
+        if (saved := 1 - _positions_a_token(batches, patched) / now) >= LEAST_GAIN:
+            yield Gain('patch', 'swift-doctor apply', saved, totals.steps)
     if _can_flatten(replay):
         is_flash = str(replay.settings.values.get('attn_impl')).startswith('flash')
         flash = '' if is_flash else ' --attn_impl flash_attn'

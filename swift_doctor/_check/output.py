@@ -11,10 +11,9 @@ from .._catalogue import listed, say
 from ..rows._listing import Candidate
 from ..text import one_line
 from .plan import EVALUATION
-from .report import PROBLEM_KINDS, Breakdown, Course, Gain, Heavy, Problem, Rehearsal, Report, Totals
+from .report import LEAST_GAIN, PROBLEM_KINDS, Breakdown, Course, Gain, Heavy, Problem, Rehearsal, Report, Totals
 
 _LISTED_BATCHES, _LISTED_ROWS, _LISTED_PROBLEMS, _DETAIL_CHARS = 3, 2, 2, 110
-_LEAST_GAIN = 0.05  # Less is no reason to change a setting.
 
 
 def as_json(report: Report) -> dict[str, Any]:
@@ -146,9 +145,7 @@ def _gain_lines(gains: Sequence[Gain], totals: Totals) -> Iterator[str]:
     if gains:
         yield say('report.gains')
     for gain in gains:
-        if gain.saved < _LEAST_GAIN and gain.setting == 'patch':  # It is no flag, and is not only for speed.
-            continue
-        if gain.saved < _LEAST_GAIN:
+        if gain.saved < LEAST_GAIN:
             yield '  ' + say('gain.none', setting=gain.setting)
         elif gain.setting == 'packing':
             fewer = say('gain.fewer_steps', steps=gain.steps) if gain.steps < totals.steps else ''

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._replay.schedule import Schedule
 from ..rows._listing import Candidate
 
+LEAST_GAIN = 0.05  # Less is no reason to change a setting.
 PROBLEM_KINDS = ('unreadable', 'bad_token', 'no_labels', 'too_long')
 OUTCOMES = ('dropped', 'replaced', 'cut', 'kept', 'stops')  # what ms-swift does with such a row
 
