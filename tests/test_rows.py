@@ -63,9 +63,26 @@ def test_media_are_found_with_the_variables_of_the_run(train, vision, tmp_path):
     assert listed(run, run.log_path, '--step', 1, '--full') == found
 
 
-def test_a_plugin_is_announced_and_named_if_it_raises(train, tmp_path):
-    (plugin := tmp_path / 'plugin.py').write_text('import os\nassert "RAISE" not in os.environ, "no database"')
-    run = train(max_steps=1, external_plugins=plugin).ok()
+PLUGIN = """
+import os
+from swift.model import ModelLoader
+assert 'RAISE' not in os.environ, 'no database'
+get_processor = ModelLoader.get_processor
+
+
+def from_a_repository(self, *args):
+    assert self.local_repo_path, 'it would be cloned, as for DeepSeek-VL'
+    return get_processor(self, *args)
+
+
+ModelLoader.get_processor = from_a_repository
+"""
+
+
+def test_a_plugin_gets_the_settings_of_the_model_and_is_named_if_it_raises(train, tmp_path):
+    (plugin := tmp_path / 'plugin.py').write_text(PLUGIN)
+    run = train(max_steps=1, external_plugins=plugin, local_repo_path=tmp_path).ok()
+    assert listed(run, '--step', 1)
     result = forked_doctor(tmp_path, 'rows', run.folder, '--step', 1, env=dict(RAISE='1'))
     announcement, error = result.stderr.splitlines()[-2:]
     assert re.search(f"importing the run's plugins.*{plugin}", announcement)

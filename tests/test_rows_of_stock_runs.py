@@ -5,8 +5,8 @@ import pytest
 import re
 import shutil
 
-from swift_doctor._replay.logged import logged_in
 from swift_doctor.demo.workload import make_dataset, make_row, write_jsonl
+from swift_doctor.runs._logged_data import logged_in
 from swift_doctor.runs.logs import read_log
 from . import data_plants, plants, tiny_llava
 from .harness import doctor, forked_doctor

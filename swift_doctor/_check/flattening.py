@@ -1,17 +1,15 @@
 """Foresees whether the patch will flatten a run's micro-batches, by the patch's own rules and without the model."""
 from __future__ import annotations
 
-import json
 import transformers
-from contextlib import suppress
 from importlib.util import find_spec
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from swift_patch.diagnostics._flat_proven import why_padded_by_settings
 from swift_patch.diagnostics._settings import Settings
 from .._replay.replay import Replay
+from .._replay.settings import config_of
 
 
 def is_patched() -> bool:
@@ -40,20 +38,8 @@ def _as_in_the_trainer(replay: Replay) -> Any:
     """The arguments, with what ms-swift works out from them before it trains."""
     args = SimpleNamespace(**{**vars(replay.args), **replay.settings.values})
     args.optimizer = args.optimizer or ('galore' if args.use_galore else None)
-    args.deepspeed = _config(args.deepspeed) if args.deepspeed else None
-    fsdp = (_config(args.fsdp).get('fsdp_config') or _config(args.fsdp_config)) if args.fsdp else {}
+    args.deepspeed = config_of(args.deepspeed) if args.deepspeed else None
+    fsdp = (config_of(args.fsdp).get('fsdp_config') or config_of(args.fsdp_config)) if args.fsdp else {}
     if fsdp.get('activation_cpu_offload'):
         args.callbacks = ['activation_cpu_offload']
     return args
-
-
-def _config(given: Any) -> dict[str, Any]:
-    """A command names one of ms-swift's configs or a file, or has the JSON itself. Empty if it cannot be read."""
-    import swift
-    if isinstance(given, str):
-        with suppress(OSError, ValueError, RecursionError):
-            if not given.lstrip().startswith('{'):
-                shipped = Path(swift.__file__).parent / 'config' / f'{given}.json'
-                given = (shipped if shipped.is_file() else Path(given)).read_bytes()
-            given = json.loads(given)
-    return given if isinstance(given, dict) else {}

@@ -8,18 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from swift_patch.diagnostics._schema import Kind, LogKey, find_notices
+from swift_patch.diagnostics._schema import LogKey, find_notices
 from .._catalogue import say
-from .._replay.logged import Logged, logged_in
 from ..errors import DoctorError
 from ..explain._pipeline import facts_of_runs
 from ..runs._attempts import read_runs
 from ..runs._facts import Arguments, RunFacts, Tool
 from ..runs._limits import MOST_JSON_BYTES, parse_json
+from ..runs._logged_data import Logged, logged_in
 from ..runs._saved_command import typed
 from ..runs.discovery import discover
 from ..runs.logs import Log
-from ..runs.records import Rank
+from ..runs.records import Rank, _recorded_variables
 from .side import DatasetLengths, Side
 
 _RENAMED = {'global_world_size': 'world_size', 'swift_version': 'ms-swift', 'train_type': 'tuner_type'}
@@ -48,7 +48,8 @@ def read_side(path: str) -> Side:
     setup = {
         **_recognised(run.arguments),
         **arguments,
-        **_variables(logged, files.ranks),
+        **logged.variables,
+        **(_recorded_variables(files.ranks) or {}),
         **_of_checkpoint(run, arguments),
         **_of_console(files.logs, logged),
         **_of_records(files.ranks),
@@ -82,12 +83,6 @@ def _named(arguments: Mapping[str, Any]) -> dict[str, Any]:
     elif values.get(_ACCUMULATION) is None:
         values.pop(_ACCUMULATION, None)
     return {_RENAMED.get(name, name): value for name, value in values.items()}
-
-
-def _variables(logged: Logged, ranks: Sequence[Rank]) -> dict[str, Any]:
-    """Those of the environment that decide how media are encoded."""
-    recorded = ranks[0].last.get(Kind.VARIABLES, {}).get('variables') if ranks else None
-    return {**logged.variables, **(recorded if isinstance(recorded, dict) else {})}
 
 
 def _of_checkpoint(run: RunFacts, arguments: Mapping[str, Any]) -> dict[str, str]:

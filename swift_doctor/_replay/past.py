@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
 from .._catalogue import listed, say
 from ..runs._attempts import AttemptFiles, read_runs
+from ..runs._logged_data import Logged, logged_in
 from ..runs._saved_command import working_folder
 from ..runs.discovery import Sources
-from ..runs.records import Rank
+from ..runs.records import Rank, _recorded_variables
 from .batches import Batches
 from .environment import Tell, as_in_the_run
-from .logged import Logged, logged_in
 from .places import Moved
 from .replay import Replay, replaying
 from .settings import Settings, settings_of_run
@@ -58,20 +58,22 @@ def past_attempt(files: AttemptFiles, moved: Moved, tell: Tell) -> Iterator[Past
 def settings_and_folder(files: AttemptFiles) -> tuple[Logged, Settings, str]:
     """With the folder that the attempt was started in."""
     logged = logged_in(files.logs)
-    logged.variables.update(recorded_variables(files.ranks))
+    logged.variables = variables_of(logged, files.ranks)
     with as_in_the_run(None, logged.variables):  # Reading the console's arguments imports ms-swift.
         settings = settings_of_run(files.saved, logged)
     recorded = files.ranks[0].start.get('cwd') if files.ranks else None
     return logged, settings, str(recorded or working_folder(settings.values, files.sources.folders) or os.getcwd())
 
 
-def recorded_variables(ranks: Sequence[Rank]) -> dict[str, str | None]:
-    """With None for each that is set here and was not set in the run."""
-    recorded = ranks[0].last.get(Kind.VARIABLES, {}).get('variables') if ranks else None
-    if not isinstance(recorded, dict):
-        return {}
-    variables = {**dict.fromkeys(os.environ), **{name: str(value) for name, value in recorded.items()}}
-    return {name: value for name, value in variables.items() if MEDIA_VARIABLE.fullmatch(name)}
+def variables_of(logged: Logged, ranks: Sequence[Rank]) -> dict[str, str | None]:
+    """Those that decide how media are encoded, with None for each that is known not to have been set in the run.
+
+    Records name all that were set. A stock run and the first release of the patch have only the console.
+    """
+    recorded = _recorded_variables(ranks)
+    if recorded is None:
+        return logged.variables
+    return {**logged.variables, **dict.fromkeys(filter(MEDIA_VARIABLE.fullmatch, os.environ)), **recorded}
 
 
 def _began(sources: Sources) -> float | None:

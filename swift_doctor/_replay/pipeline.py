@@ -26,7 +26,7 @@ def make_pipeline(settings: Settings) -> Any:
     if values.get('streaming'):
         raise DoctorError(say('unsupported.streaming'))
     try:
-        pipeline = _without_model(settings.command)(_data_arguments(settings))
+        pipeline = _without_model(settings.command)(data_arguments(settings))
     except Exception as error:
         model, reason = values.get('model'), one_line(str(error), 300)
         if settings.is_final:
@@ -49,7 +49,8 @@ def _without_model(command: str) -> Any:
     return type('Pipeline', (base, ), {'_prepare_model_tokenizer': load_processor})
 
 
-def _data_arguments(settings: Settings) -> Any:
+def data_arguments(settings: Settings) -> Any:
+    """ms-swift's own object, from which a tokenizer, a template and the datasets can be loaded."""
     from swift.arguments.base_args.data_args import DataArguments
     from swift.arguments.base_args.template_args import TemplateArguments
     base = arguments_class(settings.command)

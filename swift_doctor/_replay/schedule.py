@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .._catalogue import say
 from ..errors import DoctorError
-from .settings import Settings
+from .settings import Settings, config_of
 
 _DEFAULT_ROWS_A_STEP = 16  # ms-swift accumulates up to this many, unless it is told how often.
 _KEPT_ON_RESUME = ('logging_steps', 'eval_steps', 'save_steps')
@@ -114,12 +114,8 @@ def schedule_of(settings: Settings) -> Schedule:
 
 
 def _tensor_parallel(deepspeed: object) -> int:
-    """A command names its DeepSpeed config, and a run saves the config itself."""
-    with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
-        if isinstance(deepspeed, str):
-            deepspeed = json.loads(deepspeed if deepspeed.lstrip().startswith('{') else Path(deepspeed).read_bytes())
-        if isinstance(deepspeed, dict):
-            return deepspeed['tensor_parallel']['autotp_size'] or 1
+    with suppress(TypeError, KeyError):
+        return config_of(deepspeed)['tensor_parallel']['autotp_size'] or 1
     return 1
 
 

@@ -2,16 +2,19 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from .._catalogue import say
 from ..errors import DoctorError
 from ..runs._arguments import SavedArguments
 from ..runs._limits import MOST_RANKS
+from ..runs._logged_data import Logged
 from ..runs._saved_command import typed, words_of
-from .logged import Logged
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,22 @@ def _typed(printed: Mapping[str, str], command: str) -> dict[str, Any]:
     values = typed(printed, texts - {'rope_scaling', 'fsdp'})  # These two are replaced by others.
     values.pop('hub_token', None)  # It is masked.
     return values
+
+
+def config_of(given: object) -> dict[str, Any]:
+    """Of DeepSpeed or FSDP, and empty if it cannot be read.
+
+    A command names one of ms-swift's configs or a file, or has the JSON itself. A run saves the config.
+    """
+    import swift
+    if isinstance(given, str):
+        with suppress(OSError, ValueError, RecursionError):
+            if given.lstrip().startswith('{'):
+                given = json.loads(given)
+            else:
+                shipped = Path(swift.__file__).parent / 'config' / f'{given}.json'
+                given = json.loads((shipped if shipped.is_file() else Path(given)).read_bytes())
+    return given if isinstance(given, dict) else {}
 
 
 def as_words(values: Mapping[str, Any]) -> list[str]:

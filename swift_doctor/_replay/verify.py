@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from swift_patch.diagnostics.batches import row_sequences
 from .._catalogue import in_sequence, say
 from ..errors import DoctorError
+from ..runs._logged_data import Logged
+from ..runs._printed import Line
 from .batches import Batches
-from .logged import Line, Logged
 from .places import Moved
 from .replay import Replay
 

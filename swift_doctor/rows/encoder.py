@@ -1,7 +1,6 @@
 """Rebuilds a run's template from its `args.json`, with the tokenizer and no weights."""
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,11 +8,10 @@ from swift_patch.diagnostics._row_ids import Row, token_hashes
 from swift_patch.diagnostics.batches import vocabulary_hash
 from .._catalogue import say
 from .._replay.environment import PLUGIN_ARGUMENTS, Tell, import_plugins
+from .._replay.pipeline import data_arguments
 from .._replay.places import model_of
+from .._replay.settings import Settings
 from ..errors import DoctorError
-
-_MODEL_SETTINGS = ('model_type', 'model_revision', 'task_type', 'num_labels', 'problem_type', 'new_special_tokens',
-                   'max_model_len', 'model_kwargs', 'use_hf', 'torch_dtype')
 
 
 class Encoder:
@@ -23,22 +21,12 @@ class Encoder:
                  start: Mapping[str, Any],
                  model: str | None,
                  tell: Tell = lambda remark: None) -> None:
-        from swift.arguments import BaseArguments
-        from swift.arguments.base_args.data_args import DataArguments
-        from swift.arguments.base_args.template_args import TemplateArguments
-        template_settings, data_settings, accepted = ({
-            field.name
-            for field in dataclasses.fields(owner) if field.init and field.name in saved
-        } for owner in (TemplateArguments, DataArguments, BaseArguments))
-        settings = {name: saved[name] for name in accepted & {*template_settings, *data_settings, *_MODEL_SETTINGS}}
-        self.missing_plugins = import_plugins([path for name in PLUGIN_ARGUMENTS for path in saved.get(name) or []],
-                                              tell)
-        settings.update(system=None, load_args=False)
+        plugins = [path for name in PLUGIN_ARGUMENTS for path in saved.get(name) or []]
+        self.missing_plugins = import_plugins(plugins, tell)
         model = model or model_of(saved)
         try:
-            self.args = BaseArguments(model=model, **settings)
-            # The saved values are final, and a second pass over them could change them.
-            vars(self.args).update({name: saved[name] for name in template_settings})
+            # Every kind of training has the same arguments for its data, and the records have the template's mode.
+            self.args = data_arguments(Settings({**saved, 'model': model}, 'sft', world_size=1, is_final=True))
             self._template = self.args.get_template(self.args.get_model_processor(load_model=False)[1])
         except Exception as error:
             raise DoctorError(say('pipeline.no_tokenizer', model=model, error=error)) from error

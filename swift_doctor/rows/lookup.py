@@ -12,12 +12,12 @@ from swift_patch.diagnostics._row_ids import content_hash
 from swift_patch.diagnostics._schema import Kind
 from .._catalogue import listed, say
 from .._replay.environment import Tell, as_in_the_run
-from .._replay.logged import logged_in
-from .._replay.past import recorded_variables
+from .._replay.past import variables_of
 from .._replay.places import Moved
 from ..errors import DoctorError
 from ..runs._attempts import AttemptFiles, read_runs
 from ..runs._launch import values_and_folder
+from ..runs._logged_data import logged_in
 from ..runs._reading import origin_of
 from ..runs.discovery import Sources, discover
 from ..text import one_line
@@ -70,8 +70,8 @@ def _recorded_listing(files: AttemptFiles, question: Question, moved: Moved, tel
     saved, start = dict(values_and_folder(files)[0]), ranks[0].start
     if not saved:
         raise DoctorError(say('rows.no_arguments'))
-    has_variables = Kind.VARIABLES in ranks[0].last  # The first release did not record them, but the console has them.
-    variables = recorded_variables(ranks) if has_variables else logged_in(files.logs).variables
+    variables = variables_of(logged_in(files.logs), ranks)
+    knows_variables = bool(variables) or Kind.VARIABLES in ranks[0].last
     with as_in_the_run(start.get('cwd'), variables):
         sources = sources_of(saved, moved.datasets)
         missing = listed(source.name for source in sources if source.is_missing)
@@ -84,7 +84,7 @@ def _recorded_listing(files: AttemptFiles, question: Question, moved: Moved, tel
             doubts += _search(source, encoder, listing, question.in_full)
             if not moved.datasets and os.path.isfile(source.name) and os.path.getmtime(source.name) > _began(start):
                 doubts.append(say('rows.file_changed', path=source.name))
-    _conclude(listing, doubts, encoder.args.model_meta.is_multimodal and not (has_variables or variables))
+    _conclude(listing, doubts, encoder.args.model_meta.is_multimodal and not knows_variables)
     return listing
 
 

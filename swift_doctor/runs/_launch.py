@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from swift_patch.diagnostics._schema import MEDIA_VARIABLE, Kind
+from swift_patch.diagnostics._schema import Kind
 from ..text import _is_secret_name, _without_secrets
 from ._arguments import read_saved
 from ._attempts import AttemptFiles
@@ -17,6 +17,7 @@ from ._parts import arguments_differ
 from ._printed import Printed
 from ._saved_command import command_name, given_values, typed, words_of, working_folder
 from .discovery import _VERSION
+from .records import _recorded_variables
 
 _WITH_LINE_BREAKS = ('system', 'response_prefix')  # ms-swift reads `\n` in them as one.
 _FIRST = ('model', 'model_type', 'template', 'tuner_type', 'dataset', 'val_dataset')  # as people write them
@@ -144,9 +145,8 @@ def _cannot_be_given(words: tuple[str, ...]) -> bool:
 def _variables(files: AttemptFiles) -> Iterator[tuple[str, str]]:
     for log in files.logs:
         yield from ((name, value) for name, value in log._printed.variables.items() if value is not None)
+    yield from (_recorded_variables(files.ranks) or {}).items()
     for rank in files.ranks[:1]:
-        recorded = rank.last.get(Kind.VARIABLES, {}).get('variables') or {}
-        yield from ((name, str(value)) for name, value in recorded.items() if MEDIA_VARIABLE.fullmatch(name))
         if rank.start.get('guard') in _OTHER_GUARDS:
             yield 'SWIFT_SDPA_GUARD', rank.start['guard']
         if rank.start.get('padding_free') == '0':
@@ -155,8 +155,7 @@ def _variables(files: AttemptFiles) -> Iterator[tuple[str, str]]:
 
 def _unknown_variables(files: AttemptFiles, world_size: int, here: int, is_multimodal: bool | None) -> Iterator[str]:
     yield from _OF_NODES * (world_size > here)
-    are_recorded = any(Kind.VARIABLES in rank.last for rank in files.ranks)
-    knows_media = are_recorded or any(log._printed.variables for log in files.logs)
+    knows_media = _recorded_variables(files.ranks) is not None or any(log._printed.variables for log in files.logs)
     yield from _OF_MEDIA * (bool(is_multimodal) and not knows_media)
     yield from ['SWIFT_SKIP_ROWS'] * any(Kind.SKIP in rank.last for rank in files.ranks)
     yield from _OF_ANY_RUN

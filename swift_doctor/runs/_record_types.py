@@ -21,6 +21,7 @@ _FIELDS = {
         Kind.STALL: schema.Stall,
         Kind.CPU_FALLBACK: schema.CpuFallback,
         Kind.UNWATCHED: schema.Unwatched,
+        Kind.VARIABLES: schema.Variables,
         Kind.SKIP: schema.Skip,
     }.items()
 }
@@ -37,6 +38,8 @@ def _fits(value: object, expected: Any) -> bool:
         return any(_fits(value, option) for option in get_args(expected))
     if get_origin(expected) in (list, tuple):
         return isinstance(value, list) and all(_fits(item, get_args(expected)[0]) for item in value)
+    if get_origin(expected) is dict:
+        return isinstance(value, dict) and all(_fits(item, get_args(expected)[1]) for item in value.values())
     if expected in (int, float):
         return isinstance(value, (int, expected)) and 0 <= value < _LARGEST_NUMBER
     return isinstance(value, expected)

@@ -77,6 +77,12 @@ def read_ranks(paths: Sequence[Path], on_read: Callable[[int], object] = lambda 
     return [by_number[number] for number in sorted(by_number)]
 
 
+def _recorded_variables(ranks: Sequence[Rank]) -> dict[str, str] | None:
+    """Those that decide how media are encoded, and were set. None for a run that did not record them."""
+    recorded = ranks[0].last.get(Kind.VARIABLES, {}).get('variables') if ranks else None
+    return recorded and {name: value for name, value in recorded.items() if schema.MEDIA_VARIABLE.fullmatch(name)}
+
+
 def _read_attempts(path: Path, on_read: Callable[[int], object]) -> list[Rank]:
     """Oldest first."""
     return _RankReader(path).read(on_read)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..runs._printed import Line
-from ..runs.logs import Log
+from ._printed import Line
+from .logs import Log
 
 _EVALUATION_BAR = re.compile(r'Val: +\d{1,3}%\|[^|\n]{0,1200}\| *(\d{1,9})/(\d{1,9}) ')
 
