@@ -16,12 +16,13 @@ _UNBREAKABLE = [
     # What is to be pasted stands in backticks. A command quotes its paths, which may have backticks of their own.
     re.compile(r"""`swift-doctor(?:'[^']*'|"'"|[^`'"])*`|`[^`]*`"""),
     re.compile(rf'(?<!{_IN_A_WORD}){_IN_A_WORD}*[/\\]{_IN_A_WORD}*'),  # A path may have Chinese in it.
+    re.compile(r"(?<![A-Za-z])'[^']*/[^']*'"),  # In quotes, it may have spaces too.
     re.compile('(?:第 )?[0-9][0-9,.-]* [\u4e00-\u9fff]'),  # a number and its measure word
 ]
 
 
-def wrapped(line: str) -> str:
-    return '\n'.join(lines_of(line, WIDTH, _WRAP_INDENT))
+def wrapped(line: str, width: int = WIDTH) -> str:
+    return '\n'.join(lines_of(line, width, _WRAP_INDENT))
 
 
 def lines_of(text: str, width: int, later_indent: str = '') -> list[str]:

@@ -199,10 +199,11 @@ def test_a_run_folder_is_rehearsed_until_the_optimizer_has_stepped(train, vision
     before = {path: path.stat().st_mtime for path in run.folder.rglob('*')}
     result = forked_doctor(tmp_path, 'check', run.folder, '--rehearse', '--exit-code', env=dict(OVERFLOWS='1'))
     assert result.returncode == 0
-    assert re.search(r'passed 5 steps.*most pixels.\n  Peak memory.*\n.*grows slowly', result.stdout), result
+    assert re.search(r'(?s)passed 5 steps.*most\s+pixels.\n  Peak memory.*\n.*grows slowly', result.stdout), result
     assert [each[2] for each in read_jsonl(tmp_path / 'witness.py.0')][-2:] == [[1, 2], [7, 8]]
     assert {path: path.stat().st_mtime for path in run.folder.rglob('*')} == before
     assert 'MAX_PIXELS' in result.stdout
+    assert max(len(line) for line in result.stdout.splitlines() if str(tmp_path) not in line) <= 110
 
 
 @pytest.mark.parametrize('number', [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])

@@ -1,12 +1,17 @@
 """`--lang` and the locale, on each command that needs no training."""
 import ctypes
+import fcntl
 import io
 import json
 import os
+import pty
 import pytest
 import re
+import struct
 import subprocess
 import sys
+import termios
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from types import SimpleNamespace
 
 from swift_doctor._catalogue import ENGLISH, speaking
@@ -159,6 +164,31 @@ def test_a_terminal_gets_chinese_or_english_but_no_escapes(monkeypatch, tmp_path
     text, errors = (stream.buffer.getvalue().decode(stream.encoding) for stream in streams)
     assert '\\' not in text + errors
     assert ('解决办法' in text, '不存在' in errors, 'PYTHONIOENCODING' not in errors) == (is_chinese, ) * 3
+
+
+def on_a_terminal(columns, *args):
+    reader, terminal = pty.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack('4H', 24, columns, 0, 0))
+    with open(terminal, 'w', encoding='utf-8') as stream, redirect_stdout(stream), redirect_stderr(stream):
+        main(list(map(str, args)))
+    with open(reader, 'rb', buffering=0) as screen:
+        shown = b''
+        with suppress(OSError):  # Linux ends a closed terminal with an error.
+            while piece := screen.read(4096):
+                shown += piece
+    return shown.decode().splitlines()
+
+
+@pytest.mark.parametrize('lang', ['en', 'zh'])
+def test_errors_and_the_status_fit_a_terminal_and_stay_one_line_in_a_pipe(stock_root, tmp_path, monkeypatch, lang):
+    monkeypatch.chdir(tmp_path)
+    root = excerpt(stock_root, tmp_path / 'root')
+    for words, kept in [(['rows', 'a', '--line', 1], 0), (['status', '--target', root], 1)]:
+        result = run('--lang', lang, *words)
+        piped, shown = (result.stdout + result.stderr).splitlines(), on_a_terminal(40, '--lang', lang, *words)
+        assert len(piped) == kept + 1 < len(shown) and max(map(on_gbk, shown[kept:])) <= 40
+        assert shown[:kept] == piped[:kept] and ''.join(''.join(shown).split()) == ''.join(''.join(piped).split())
+    assert len(on_a_terminal(0, '--lang', lang, 'rows', 'a', '--line', 1)) == 1  # It does not know its size.
 
 
 def test_a_gbk_locale_gets_gbk_whether_it_is_installed_or_not(tmp_path):

@@ -36,6 +36,11 @@ def test_a_path_and_a_count_stay_whole():
     assert lines_of('位于 /数据/训练集.jsonl，共计第 12 步', 8) == ['位于', '/数据/训练集.jsonl，', '共计', '第 12 步']
 
 
+def test_a_quoted_path_stays_whole_and_an_apostrophe_quotes_nothing():
+    assert lines_of("with A='/my data/a b' swift", 8) == ['with', "A='/my data/a b'", 'swift']
+    assert lines_of("run's /a and b's", 5) == ["run's", '/a', 'and', "b's"]
+
+
 def test_columns_and_cuts():
     assert columns([['未打补丁', 'a'], ['auto', 'b']]) == ['未打补丁  a', 'auto      b']
     assert [width_of(text) for text in ('训练a', 'ｱ', 'e\u0301', '，')] == [5, 1, 1, 2]

@@ -6,6 +6,7 @@ ENGLISH = {
         '`swift sft` trains a tiny Qwen3 on the CPU. cuDNN is simulated: each new batch shape needs a plan, which\n'
         'takes {seconds} s in forward and in backward, and {plans} plans fit. Nothing installed is changed.',
     'demo.did_not_start': 'The {name} run did not start:\n{console}',
+    'demo.command_failed': 'The demo stops here, because `swift-doctor {command}` failed. Its error is above.',
     'demo.kept': 'The runs, their logs and explain.png are in {out}.',
     'demo.stock': 'unpatched',
     'demo.resumed': 'patched, resumed',

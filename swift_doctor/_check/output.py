@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._catalogue import listed, say
+from .._layout import wrapped
 from ..rows._listing import Candidate
 from ..text import one_line
 from .plan import EVALUATION
@@ -70,16 +71,17 @@ def _rehearsal_json(rehearsal: Rehearsal) -> dict[str, Any]:
 
 
 def as_text(report: Report) -> str:
-    lines = []
+    """Sentences are wrapped. An entry in a list of rows keeps to one line, as in the table of `rows`."""
+    lines: list[str] = []
     if report.totals is not None:
-        lines += [*_totals_lines(report.totals), _course_line(report.course), say('report.heaviest')]
+        lines += map(wrapped, [*_totals_lines(report.totals), _course_line(report.course), say('report.heaviest')])
         lines += ['  ' + _heavy_line(heavy) for heavy in report.heaviest[:_LISTED_BATCHES]]
     lines += _problem_lines(report.problems)
     if report.totals is not None:
-        lines += _gain_lines(report.gains, report.totals)
-    lines += [say('report.note', note=note) for note in report.notes]
+        lines += map(wrapped, _gain_lines(report.gains, report.totals))
+    lines += [wrapped(say('report.note', note=note)) for note in report.notes]
     if report.rehearsal is not None:
-        lines += _rehearsal_lines(report.rehearsal)
+        lines += map(wrapped, _rehearsal_lines(report.rehearsal))
         lines += ['  ' + say('rehearsal.of_sample')] if report.totals and report.totals.sample else []
     return '\n'.join(lines)
 
@@ -135,7 +137,7 @@ def _problem_lines(problems: Sequence[Problem]) -> Iterator[str]:
     for kind in PROBLEM_KINDS:
         if own := [problem for problem in problems if problem.kind == kind]:
             outcomes = listed(say(f'outcome.{name}') for name in Counter(problem.outcome for problem in own))
-            yield '  ' + say('report.kind', count=len(own), kind=say(f'kind.{kind}'), outcomes=outcomes)
+            yield wrapped('  ' + say('report.kind', count=len(own), kind=say(f'kind.{kind}'), outcomes=outcomes))
             for each in own[:_LISTED_PROBLEMS]:
                 detail = one_line(each.detail, _DETAIL_CHARS)
                 yield '    ' + say('report.problem', place=_place(each.place), detail=detail)

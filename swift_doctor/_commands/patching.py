@@ -3,9 +3,10 @@ from __future__ import annotations
 
 import argparse
 import shlex
+import sys
 
 from .._catalogue import say
-from .console import note, show
+from .console import fitted, note, show
 
 _WITH_DIAGNOSTICS = ('applied', 'included')  # In every other state, there is something to do before training.
 
@@ -42,5 +43,6 @@ def status(args: argparse.Namespace) -> bool:
     from ..patching.target import Target
     target = Target.find(args.target)
     found = examine(target)
-    show('\n'.join([f'{found.state}: {target}', say(f'status.{found.state}'), *found.details]))
+    show(f'{found.state}: {target}')
+    show(fitted('\n'.join([say(f'status.{found.state}'), *found.details]), sys.stdout))
     return found.state not in _WITH_DIAGNOSTICS

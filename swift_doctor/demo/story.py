@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tqdm import tqdm
 
@@ -57,9 +58,10 @@ def _tell_the_story(folder: Path, scratch: Path) -> dict[str, Outcome]:
         save_steps=_SAVE_STEPS,
         external_plugins=Path(__file__).with_name('plugin.py'))
     variables = dict(MODELSCOPE_CACHE=str(scratch), CUDA_VISIBLE_DEVICES='', OMP_NUM_THREADS='1')
-    stock = SftRun(unpatched, folder / 'stock', flags, variables, inherit_settings=False)
+    sft = partial(SftRun, inherit_settings=False)
+    stock = sft(unpatched, folder / 'stock', flags, variables)
     # It never stops, and so has the losses to compare the resumed run with.
-    recover = SftRun(patched, folder / 'recover', flags, {**variables, 'SWIFT_SDPA_GUARD': 'recover'}, False)
+    recover = sft(patched, folder / 'recover', flags, {**variables, 'SWIFT_SDPA_GUARD': 'recover'})
     log = 'stock.log'
     with _running(recover):
         _print(f'$ swift sft ... > {log}')
@@ -67,12 +69,12 @@ def _tell_the_story(folder: Path, scratch: Path) -> dict[str, Outcome]:
         for command in ('explain', 'rows'):
             _print(f'$ swift-doctor {command} stock {log}')
             doctor = [sys.executable, '-m', 'swift_doctor', '--lang', language(), command, 'stock', log]
-            subprocess.run(doctor, cwd=folder, env=stock.environment)
+            if subprocess.run(doctor, cwd=folder, env=stock.environment).returncode:
+                raise DoctorError(say('demo.command_failed', command=command))
         saved_at = len(stock.logged_steps()) // _SAVE_STEPS * _SAVE_STEPS
         checkpoint = Path('stock', f'checkpoint-{saved_at}')
         _print(f'$ swift-doctor apply\n$ swift sft ... --resume_from_checkpoint {checkpoint}')
-        auto = SftRun(patched, folder / 'auto', dict(flags, resume_from_checkpoint=folder / checkpoint), variables,
-                      False)
+        auto = sft(patched, folder / 'auto', dict(flags, resume_from_checkpoint=folder / checkpoint), variables)
         _follow(auto, saved_at)
     return {run.output_dir.name: _outcome(run) for run in (stock, auto, recover)}
 

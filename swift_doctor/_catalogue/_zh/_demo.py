@@ -6,6 +6,7 @@ CHINESE = {
         '在 CPU 上用 `swift sft` 训练一个微型 Qwen3。cuDNN 是模拟的：每种新的 batch 形状都需要执行计划，\n'
         '前向和反向传播各耗时 {seconds} 秒，最多能容纳 {plans} 个。不会改动任何已安装的内容。',
     'demo.did_not_start': '{name} 这次训练未能启动：\n{console}',
+    'demo.command_failed': '`swift-doctor {command}` 执行失败，演示到此停止。错误信息见上文。',
     'demo.kept': '各次训练的输出、日志和 explain.png 都在 {out} 中。',
     'demo.stock': '未打补丁',
     'demo.resumed': '打补丁后恢复训练',
