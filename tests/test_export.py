@@ -135,7 +135,8 @@ def test_the_whole_series_works(whole, patched_root):
 
 def test_follow_ups_in_another_order_end_in_the_same_code(small):
     merge(small, 'statistics', 'fallback', 'statistics')
-    assert 'already has fallback, statistics' in merge(small, 'fallback', 'incidents')[1]
+    said = merge(small, 'fallback', 'incidents')[1]
+    assert 'already has fallback, statistics' in said and 'unpatched' not in said
     out, _ = merge(small)
     assert [path.name[5:-6] for path in sorted(out.glob('*.patch'))] == ['prevention', 'padding_free', 'docs']
     assert snapshot(small / 'swift/diagnostics') == {name[12:]: code for name, code in series_files(FEATURES).items()}
@@ -159,6 +160,14 @@ def test_the_patches_of_another_choice_are_not_mixed_in(small):
     command = ['export', '--target', small, '--out', small.parent / 'out']
     succeed(*command)
     assert '0002-prevention.patch' in refusal(small.parent, *command, '--only', *FIRST_PR)
+
+
+def test_a_patched_checkout_is_told_to_revert_first(small):
+    succeed('apply', '--target', small)
+    assert '`swift-doctor revert`' in succeed('export', '--target', small, '--out', small.parent / 'out')
+    succeed('revert', '--target', small)
+    git(small, 'am', *sorted(small.parent.glob('out/*.patch')))
+    assert state(small) == 'applied'
 
 
 def test_a_follow_up_keeps_what_maintainers_have_changed(small):
@@ -210,7 +219,7 @@ def test_the_pr_text(features):
     assert len(text.splitlines()) <= 70 and text.count('| --- | --- | --- |') == 1
     if features == FIRST_PR or len(features) == 1:  # Also as a narrow window shows it.
         assert sum(1 + len(line) // 120 for line in text.splitlines()) <= 70
-    assert not re.search(r'\*\*\n\n|\{\{|<!--|swift-doctor', text)
+    assert not re.search(r'\*\*\n\n|\{\{|<!--|swift-doctor|\b[0-9a-f]{7}\b', text)  # Our commits are not theirs.
     assert 'not run on a GPU' in text and re.findall('(?m)^#+ (.*)', text) == TEMPLATE
     assert ('Why not simply switch cuDNN off?' in text and 'cuDNN simulated' in text) == ('fallback' in features)
 

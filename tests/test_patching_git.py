@@ -71,7 +71,7 @@ def test_the_first_pr_is_known_and_left_alone(repository, tmp_path, form):
         append(next(with_record(repository).glob('*/RECORD')), 'swift/diagnostics/__init__.py,sha256=x,1\n')
     said = succeed('status', '--target', repository, '--exit-code')
     assert said.startswith('included: ') and 'features: fallback, statistics.' in said
-    assert ('is committed in' in said) == (repository / '.git').exists()
+    assert ('is committed in' in said) == (repository / '.git').exists() == ('To remove it, ' in said)
     for command in (['revert'], ['apply'], ['apply', '--copy-to', tmp_path / 'copy']):
         reason = refusal(tmp_path, *command, '--target', repository)
         assert 'features: fallback, statistics.' in reason

@@ -24,7 +24,7 @@ ENGLISH = {
     'apply.nothing': 'Already applied to {target}.',
     'apply.refreshed': 'The copy was out of date. It now follows {target}.',
     'apply.train_with': 'Train with: PYTHONPATH={folder} swift sft ...',
-    'apply.untested': 'the anchors were found, but {version} is newer than any tested release.',
+    'apply.untested': 'the patch fits, but {version} is newer than any tested release.',
     'revert.done': 'Reverted {target}.',
     'revert.nothing': 'Nothing to revert in {target}.',
     'patch.read_only': '{folder} is read-only; nothing was changed. ' + _USE_A_COPY,
@@ -40,8 +40,8 @@ ENGLISH = {
     'patch.refused': '{reason} Nothing was changed.',
     'patch.refused_for': 'Nothing was changed, because of:',
     'anchor.not_python': '{name} is not valid Python: {error}',
-    'anchor.no_method': '{name} has no {anchor}, which the patch needs as an anchor.',
-    'anchor.no_import': '{name} has no `from swift... import` line, which the patch needs as an anchor.',
+    'anchor.no_method': '{name} has no {anchor}, so the patch has no place for its lines.',
+    'anchor.no_import': '{name} has no `from swift... import` line, so the patch has no place for its import.',
     'anchor.taken': '{name} already defines {method}, which the patch would add.',
 
     # apply --copy-to
@@ -61,7 +61,7 @@ ENGLISH = {
     'status.applied': 'The patch is applied and up to date.',
     'status.outdated': 'The patch differs from this release of swift-doctor. `swift-doctor apply` replaces it.',
     'status.partial':
-        'Part of the patch is missing, as after an upgrade or an interruption. `swift-doctor apply` mends it.',
+        'Part of the patch is missing, as after an upgrade or an interruption. `swift-doctor apply` repairs it.',
     'status.edited':
         'A line or a file of the patch was edited. `apply` and `revert` refuse, so that the edit is not lost.',
     'status.conflict': 'A file has conflict markers from git, so ms-swift may not start. `apply` and `revert` refuse.',
@@ -76,7 +76,7 @@ ENGLISH = {
         '{folder} seems to be committed in {root}, and git cannot be run there to check. Make `git status` work in '
         'that folder, then run the command again.',
     'survey.committed':
-        'The patch in {path} is committed in {root}, and swift-doctor does not change committed code. Use git: '
+        'The patch in {path} is committed in {root}, and swift-doctor does not change committed code. To remove it, '
         '`git revert` those commits, or switch to a branch without them.',
     'survey.exported':
         "{folder} is ms-swift's own code, as `swift-doctor export` writes it, so swift-doctor leaves it alone.",
@@ -105,5 +105,7 @@ ENGLISH = {
     'export.on_top': 'Note: this checkout already has {features}, so the patches go on top of that.',
     'export.no_docs': 'Note: this checkout lacks {names}, so those docs are left out.',
     'export.wrote': 'Wrote {path}',
-    'export.apply_with': 'Apply them in the unpatched checkout with: git am{options} {folder}/*.patch',
+    'export.revert_first':
+        'Note: this checkout is patched, and the commits need it unpatched. Run `swift-doctor revert` on it first.',
+    'export.apply_with': 'Apply them in the checkout with: {command}',
 }  # yapf: disable

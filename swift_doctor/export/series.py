@@ -55,7 +55,10 @@ def export(checkout: Path, out: Path, only: Collection[str] | None = None) -> li
     if absent:
         lines.append(say('export.no_docs', names=listed(absent)))
     keep_cr = ' --keep-cr' if any(b'\r\n' in content for content in base.values()) else ''
-    return [*lines, say('export.apply_with', options=keep_cr, folder=shlex.quote(str(out.resolve())))]
+    command = f'git am{keep_cr} {shlex.quote(str(out.resolve()))}/*.patch'
+    if survey.is_patched:
+        lines.append(say('export.revert_first'))
+    return [*lines, say('export.apply_with', command=command)]
 
 
 def _chosen(asked: Collection[str], survey: Survey) -> list[str]:

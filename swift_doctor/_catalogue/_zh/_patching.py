@@ -66,8 +66,8 @@ CHINESE = {
     'survey.seems_committed':
         '{folder} 似乎已提交到仓库 {root}，但无法在那里运行 git 来确认。请先让 `git status` 能在该目录下正常运行，再重新运行本命令。',
     'survey.committed':
-        '{path} 中的补丁已提交到仓库 {root}，而 swift-doctor 不会改动已提交的代码。请用 git 处理：'
-        '用 `git revert` 撤销这些提交，或者切换到不含它们的分支。',
+        '{path} 中的补丁已提交到仓库 {root}，而 swift-doctor 不会改动已提交的代码。如需移除，'
+        '请用 `git revert` 撤销这些提交，或者切换到不含它们的分支。',
     'survey.exported': '{folder} 由 `swift-doctor export` 导出，已是 ms-swift 自身的代码，swift-doctor 不会改动它。',
     'survey.has_features': '其中已有这些功能：{features}。',
     'survey.lacks_features': '还缺少 {features}，可以用 `swift-doctor export` 把它们导出为后续提交。',
@@ -90,5 +90,6 @@ CHINESE = {
     'export.on_top': '注意：该源码目录已经包含 {features}，补丁以此为基础。',
     'export.no_docs': '注意：该源码目录中缺少 {names}，因此不包含这些文档。',
     'export.wrote': '已写入 {path}',
-    'export.apply_with': '在未打补丁的源码目录中这样应用它们：git am{options} {folder}/*.patch',
+    'export.revert_first': '注意：该源码目录已打补丁，而这些提交要应用在未打补丁的代码上。请先对它运行 `swift-doctor revert`。',
+    'export.apply_with': '在源码目录中这样应用它们：{command}',
 }  # yapf: disable
