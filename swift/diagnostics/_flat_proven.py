@@ -2,7 +2,7 @@
 # diagnostics: padding_free
 """Which runs learn the same from one long row as from a padded batch. It narrows what `_proven.py` lists.
 
-Each model type and each kind of parallelism below is compared with stock in a test. All else keeps its padding.
+Each model type and each kind of parallelism below was compared with a padded run. All else keeps its padding.
 """
 import sys
 import torch

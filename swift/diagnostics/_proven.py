@@ -2,7 +2,7 @@
 # diagnostics: prevention
 """Which training set-ups read nothing at padded positions, and so cannot tell whether those were masked.
 
-Reading the code is not enough to know: a run with each name below is compared with stock, in every logged number.
+Reading the code is not enough to know. Add a name only when every logged number equals that of a run with the mask.
 Whatever is not named keeps its mask, and so does any code that is not a library's own.
 """
 import torch

@@ -1,7 +1,7 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: fallback
 # feature: prevention or incidents
-"""Tells the trainers of ms-swift that tests compare with stock from all others, users' subclasses included."""
+"""Tells the trainers that were shown to learn the same with the diagnostics from all others, such as subclasses."""
 from typing import Any
 
 PROVEN_TRAINERS = {'Seq2SeqTrainer', 'Trainer', 'DPOTrainer', 'KTOTrainer', 'RewardTrainer'}

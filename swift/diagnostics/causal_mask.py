@@ -9,8 +9,8 @@ import torch
 from contextlib import contextmanager
 from typing import Any, Collection, Dict, Iterator, Set
 
-# Decoders that use the 4-D mask for attention alone and read nothing at padded positions. A test compares the loss
-# and the gradients of each with and without the mask.
+# Decoders that use the 4-D mask for attention alone and read nothing at padded positions. Each has the same loss
+# and the same gradients with and without the mask.
 EXACT_MODEL_TYPES = frozenset({
     'cohere', 'deepseek_v3', 'gemma', 'gemma2', 'gemma3_text', 'glm4', 'glm4_moe', 'gpt2', 'granite', 'lfm2', 'llama',
     'mistral', 'mixtral', 'olmo2', 'phi3', 'qwen2', 'qwen2_5_vl_text', 'qwen2_moe', 'qwen2_vl_text', 'qwen3',

@@ -20,8 +20,8 @@ class TestPaddingFreeInTraining(TrainingTestCase):
         expected, logs = self.train(*flags, SWIFT_DIAGNOSTICS='0'), self.train(*flags)
         self.assert_same_training(logs, expected)
         self.assertEqual([line['step_padding_ratio'] == 0 for line in logs], [True, False, True])
-        for line, stock in zip(logs, expected):
-            self.assertAlmostEqual(line['loss_0'], stock['loss_0'], places=4)
+        for line, padded in zip(logs, expected):
+            self.assertAlmostEqual(line['loss_0'], padded['loss_0'], places=4)
 
     def test_the_switch_and_neftune_keep_the_padding(self):
         for logs in (self.train(SWIFT_PADDING_FREE='0'), self.train('--neftune_noise_alpha', '5')):

@@ -46,9 +46,9 @@ class TestPreventionInTraining(TrainingTestCase):
         return logs, {mask is not None for mask in masks}
 
     def test_sft_learns_the_same_without_the_mask(self):
-        (expected, stock_masked), (logs, masked) = self.masks(SWIFT_DIAGNOSTICS='0'), self.masks()
+        (expected, was_masked), (logs, masked) = self.masks(SWIFT_DIAGNOSTICS='0'), self.masks()
         self.assert_same_training(logs, expected)
-        self.assertEqual((stock_masked, masked), ({True}, {False}))
+        self.assertEqual((was_masked, masked), ({True}, {False}))
 
     def test_what_is_not_listed_keeps_it(self):
         self.assertEqual(self.masks('--optim', 'sgd')[1], {True})
@@ -64,9 +64,9 @@ class TestPrevention(unittest.TestCase):
 
     def test_right_padding_is_exact_without_the_mask(self):
         mask = torch.tensor([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
-        (expected, stock_masked), (actual, masked) = train_step(mask, drop=False), train_step(mask, drop=True)
+        (expected, was_masked), (actual, masked) = train_step(mask, drop=False), train_step(mask, drop=True)
         torch.testing.assert_close(actual, expected)
-        self.assertEqual((stock_masked, masked), (True, False))
+        self.assertEqual((was_masked, masked), (True, False))
 
     def test_left_padding_and_holes_keep_the_mask(self):
         for row in ([0, 0, 1, 1, 1], [1, 0, 1, 1, 0]):
