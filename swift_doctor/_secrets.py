@@ -13,9 +13,9 @@ from functools import lru_cache
 HIDDEN = '***'
 
 _LAST_WORDS = (r'token|secret|passw(?:or)?d|passphrase|credentials?|webhook(?:_url)?|authorization|'
-               r'(?:api|access|secret|private|auth|app|account|license|wandb)[_-]?key(?:_id)?')
+               r'(?:api|access|secret|private|auth|app|account|license|wandb)[_-]?key(?:_id|s)?')
 # Many such names are innocent, so these count only before a value that looks like a key.
-_VAGUE_WORDS = r'(?<=[_-])(?:key|sk|ak)'
+_VAGUE_WORDS = r'(?<=[_-])(?:key|sk|ak|pass|pwd|session_?id)'
 _VAGUE_NAME = re.compile(rf'(?i){_VAGUE_WORDS}\Z')
 _LIKE_A_KEY = re.compile(r'(?=[A-Za-z+/]{0,200}\d)(?=[\d+/]{0,200}[A-Za-z])[A-Za-z0-9+/]{12}|'
                          r'(?=[a-z]{0,19}[A-Z])(?=[A-Z]{0,19}[a-z])[A-Za-z]{20}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}')
@@ -29,7 +29,9 @@ _LONGEST_NAME = 60
 _NAME_BEFORE = re.compile(r'[\w.-]*\Z', re.ASCII)
 # As a flag, a variable, a keyword, YAML, JSON (also inside JSON) or an item of a printed list.
 _NAMED = re.compile(rf'''(?i)(?P<word>{_PHRASES}|{_LAST_WORDS}|{_VAGUE_WORDS})'''
-                    rf'''(?P<gap>\\{{0,3}}['"]?(?: ?[=:] {{0,3}}|, ?(?=\\{{0,3}}['"])|[ \t]{{1,3}}))'''
+                    rf'''(?P<gap>\\{{0,3}}['"]?(?:(?: ?[=:：]|%3D) {{0,3}}|, ?(?=\\{{0,3}}['"])|'''
+                    r''' \\\n[ \t]{0,20}|[ \t]{1,3}))'''
+                    r'''(?:(?:\[|b|SecretStr\()(?=\\{0,3}['"]))?'''
                     r'''(?P<quote>\\{0,3}['"])?(?:(?:Bearer|Basic|token) )?'''
                     r'''(?P<value>(?![\s*<$({\[\]},:]|(?<!=)-)(?(quote)[^'"\\\n]{1,4000}|[^\s'"`\\,;)\]}]{1,4000}))''')
 # A password may hold the signs that end other values. They end it only before a space, a quote or the next name.
@@ -48,6 +50,8 @@ _FORMS = re.compile('|'.join([
     # The user and the password of a URL. As a path, it has lost a slash.
     r'''(?:(?<=://)|(?<=:/))[^\s/'"\\@:]{0,200}:[^\s/'"\\]{1,400}(?=@)''',
     r'(?:(?<=://)|(?<=:/))(?=[\w.~%-]{0,400}\d)[\w.~%-]{16,400}(?=@)',  # A token may stand there alone.
+    r'(?<=oauth2:)[\w-]{8,400}(?=@)',
+    r'''(?:(?<=login\(['"])|(?<=login\(key=['"]))(?=[\w-]{0,400}\d)[\w-]{16,400}(?=['"])''',  # in quoted code
     r'(?:(?<=ignature=)|(?<=[?&]sig=)|(?<=[?&]key=)|(?<=AccessKeyId=)|(?<=/bot/v2/hook/))[\w%+/=.-]{8,}',
     r'(?:(?<=hooks\.slack\.com/services/)|(?<=/api/webhooks/))[\w/-]{8,}',
     r'(?<=PRIVATE KEY-----)\s?[A-Za-z0-9+/=\s]{20,}',
@@ -125,7 +129,7 @@ def _is_secret(match: re.Match[str]) -> bool:
         return False  # "use_auth_token: deprecated argument"
     if name.startswith('--'):  # A message may speak of the flag: "pass --hub_token to log in".
         return gap.strip() != '' or bool(match['quote']) or not re.fullmatch('[a-z]{1,8}[.:]?', value)
-    is_assigned = '=' in gap or ':' in gap
+    is_assigned = any(sign in gap for sign in ('=', ':', '：', '%3'))
     if is_assigned and (not name.isalpha() or name.lower() != 'token' and gap != ': '):
         return True
     return bool(_LIKE_A_SECRET.fullmatch(value)) and (is_assigned or ',' not in gap and len(value) >= _LONG_VALUE)

@@ -19,7 +19,10 @@ NAMED = [
     'Invalid token: {}', "--password 'a {}'", 'AWS_SECRET_ACCESS_KEY={}', 'swanlab_webhook_url=https://example.org/{}',
     'hf_' + '{}', 'sk-' + '{}', 'ghp_' + '{}', 'Incorrect API key provided: {}', "pad_token='a', token='{}'",
     '{{"openai_key":"{}"}}', 'OSS_SK={}', 'OSS_AK: {}', 'MS_KEY={} swift sft', 'https://{}@example.org/a',
-    "API key '{}'", 'wandb login {}', 'password=p@ss;{}', 'hub_token=-{}', '--hub_token\t{}'
+    "API key '{}'", 'wandb login {}', 'password=p@ss;{}', 'hub_token=-{}', '--hub_token\t{}',
+    "wandb.login(key='{}')", "api.login('{}')", "{{'api_key': ['{}']}}", '--api_keys {}', "api_key=b'{}'",
+    "api_key=SecretStr('{}')", 'DB_PASS={}', 'db_pwd={}', 'oauth2:{}@example.org/a.git', 'a?next=access_token%3D{}',
+    'api_key：{}', 'Cookie: m_session_id={}'
 ]  # yapf: disable
 INNOCENT = [
     '--max_new_tokens 64', "{'token_acc': '0.5', 'step_tokens': 12}", 'tokenizer=/models/qwen3-8b', 'hub_token=None,',
@@ -28,7 +31,9 @@ INNOCENT = [
     '--reft_layer_key layers12', 'https://example.org:8000/a@b', 'task-specific-fine-tuning-2', 'the secret of it',
     'image_token=image_pad_1', 'A token id or a label is out of range', "--target_modules embed_token lm_head_2",
     '/m/hf_Qwen25Coder7BInstruct', 'use_auth_token: deprecated argument', 'GENERATIVE_RERANKER_POSITIVE_TOKEN=yes',
-    'missing_key: model.layers.12.mlp', 'ssh://git@example.org/a', 'run wandb login first', 'The API key is invalid'
+    'missing_key: model.layers.12.mlp', 'ssh://git@example.org/a', 'run wandb login first', 'The API key is invalid',
+    "sorted(rows, key='length')", 'login(token)', 'first_pass=1', 'missing_keys: model.norm', 'PWD=/home/me2/work',
+    "api.login('me@example.org')"
 ]  # yapf: disable
 
 
@@ -74,3 +79,7 @@ def test_a_secret_that_nothing_else_has_named():
     assert redacted('--swanlab_token 12345678901234') == '--swanlab_token ***'
     forms = [*NAMED, '/m/hf_{}abcdefgh']
     assert [form for at, form in enumerate(forms) if 'Rr5t' in redacted(form.format(f'Ab{at}' + 'Rr5t' * 6))] == []
+
+
+def test_a_secret_on_the_next_line_of_a_command():
+    assert redacted('--hub_token \\\n  Nx7Lk29Qw81z --seed 1') == '--hub_token \\\n  *** --seed 1'

@@ -41,6 +41,7 @@ ENGLISH = {
     'way_back.none_lost': 'No step is lost.',
     'way_back.lost': '{count} step(s) are lost.',
     'way_back.lost_at_least': 'At least {count} step(s) are lost.',
+    'way_back.later_lost': 'Any steps after that are lost.',
     'way_back.may_be_running': 'The run may still be going. Make sure that it has ended before you start it again.',
     'way_back.none_saved': 'There is no checkpoint.',
     'way_back.none_usable': 'There is no checkpoint that can be used.',
@@ -55,11 +56,13 @@ ENGLISH = {
     'way_back.unchanged': 'The settings are unchanged, so first do what the list above says, or it may fail again.',
     'way_back.remedy': 'The command has remedy {number}.',
     'way_back.remedy_keeps_both':
-        'The command has remedy {number}, the first that keeps the order of the rows and can load the checkpoint.',
-    'way_back.remedy_moves_rows': 'The command has remedy {number}. No remedy keeps the order of the rows.',
+        'The command has remedy {number}, which keeps the order of the rows and can load the checkpoint.',
+    'way_back.remedy_moves_rows':
+        'The command has remedy {number}. No remedy that is safe to fill in keeps the order of the rows.',
     'way_back.remedy_needs_start':
         'The command has remedy {number}. The checkpoint of step {step} cannot be resumed with it: it would not load, '
         'or would bring back the old setting.',
+    'way_back.needs_package': 'It needs {package}. If that is not installed, first run `pip install {package}`.',
     'way_back.rows_repeat':
         'The steps get other rows than before. So in this epoch, some rows from the steps up to {step} repeat, and '
         'others are never seen. To avoid that, start again without the checkpoint.',

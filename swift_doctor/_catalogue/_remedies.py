@@ -20,10 +20,13 @@ ENGLISH = {
         'Put fewer rows in a micro-batch. This can change what the model learns, because this loss compares the rows '
         'of a micro-batch. More accumulation does not make up for it.',
     'remedy.flash_attention': 'Use flash attention (`pip install flash-attn`).',
+    'remedy.flash_attention_pads':
+        'This run trains without padding, but the patch does that only under SDPA. So ms-swift must then do it itself.',
     'remedy.shard':
         'With several GPUs, shard the weights and the optimizer over them with ZeRO-3 (`pip install deepspeed`).',
     'remedy.offload':
-        'Keep the weights and the optimizer in host memory, with ZeRO-3 offload (`pip install deepspeed`).',
+        'Keep the weights and the optimizer in host memory, with ZeRO-3 offload (`pip install deepspeed`). It needs a '
+        'launcher such as torchrun, also on one GPU.',
     'remedy.lora': 'Train an adapter instead of all weights.',
     'remedy.quantise': 'If you train an adapter, quantise the weights to 4 bits (`pip install bitsandbytes`).',
     'remedy.more_cards': 'Use more or larger GPUs, or a smaller model.',

@@ -18,6 +18,7 @@ ENGLISH = {
     'run.state': '{source}: the run {state}.',
     'run.state_at': '{source}: the run {state}, {step} steps done.',
     'run.state_at_of': '{source}: the run {state}, {step} of {total} steps done.',
+    'run.at_least': 'at least {step}',
     'state.finished': 'finished',
     'state.running': 'is still running',
     'state.failed': 'failed',
@@ -30,7 +31,7 @@ ENGLISH = {
     'failure.likely': 'likely {what}',
     'failure.found': 'Failure: {what_and_where}.',
     'failure.step': 'at step {step}',
-    'failure.step_or_later': 'at step {step} or later (the log has gaps)',
+    'failure.step_or_later': 'at step {step} or later (the files do not show the exact step)',
     'failure.step_or_earlier': 'at step {step} or earlier (not every step is logged)',
     'failure.rank': 'on rank {rank}',
     'failure.evidence': 'Evidence: {evidence}',
@@ -55,6 +56,10 @@ ENGLISH = {
 
     # What else is known about a failure
     'detail.while_fetching': 'It was raised while fetching a batch.',
+    'detail.may_be_in_eval':
+        'An evaluation was due after step {step}, and no result is logged. So it may have failed in that evaluation.',
+    'detail.may_be_in_save':
+        'A checkpoint was due after step {step}, and no complete one is seen. So it may have failed while saving.',
     'detail.origin': 'It came from {function}, in {file}.',
     'detail.unwatched': 'These signals would have left no stack: {signals}.',
     'detail.no_stack_file': 'A signal or a crash leaves its stack in a file beside the records. Give the run folder.',

@@ -38,7 +38,10 @@ def gather_clues(run: RunFacts) -> list[Clue]:
 def _caught_up(logs: Sequence[LogFacts]) -> list[LogFacts]:
     """A fast bar may stop some steps early. The closing summary of the same attempt has the true step."""
     done = max((log.returned_at or 0 for log in logs), default=0)
-    return [log._replace(step=done) if log.step is not None and log.step < done else log for log in logs]
+    return [
+        log._replace(step=done, step_is_final=True) if log.step is not None and done and log.step <= done else log
+        for log in logs
+    ]
 
 
 def _explains_an_end(clue: Clue) -> bool:
@@ -74,11 +77,12 @@ def pick_cause(clues: Sequence[Clue], all_ranks: Sequence[int]) -> Clue | None:
 
 
 def _with_borrowed_step(chosen: Clue, clues: Sequence[Clue]) -> Clue:
-    """Only the first node prints a progress bar, so the log with the cause may have no step."""
-    if chosen.step is not None or chosen.phase == 'setup' or chosen.cause.spreads:
+    """Only the first node prints a progress bar, so the log with the cause may have no step. Or its bar is behind."""
+    if chosen.step is not None and chosen.step_is_exact or chosen.phase == 'setup' or chosen.cause.spreads:
         return chosen
     for other in clues:
-        if other.step is not None and not other.cause.spreads:
+        knows_more = chosen.step is None or other.step_is_exact and (other.step or 0) >= chosen.step
+        if other.step is not None and knows_more and not other.cause.spreads:
             phase = chosen.phase or other.phase
             # A pause has the number of the step before it, while the other rank is in the next one already.
             is_behind = phase in PAUSE_FUNCTIONS and other.phase not in PAUSE_FUNCTIONS

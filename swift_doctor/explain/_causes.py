@@ -24,7 +24,8 @@ def _cause(code: str, kind: str | None, *remedies: Sentence | str, more: tuple[S
            **columns: Any) -> Cause:
     """It means what `meaning.CODE` says, and `more`. A remedy that always applies is given by its code alone."""
     sentences = tuple(Sentence(f'remedy.{each}') if isinstance(each, str) else each for each in remedies)
-    return Cause(code, kind, (Sentence(f'meaning.{code}'), *more), sentences, **columns)
+    manner = code if kind == 'exception' else kind  # That kind holds errors that have nothing in common.
+    return Cause(code, kind, (Sentence(f'meaning.{code}'), *more), sentences, manner=manner, **columns)
 
 
 def _exit_code(codes: str) -> tuple[str, ...]:
@@ -80,10 +81,10 @@ HOST_OOM = _cause(
 PREEMPTED = _cause(
     'preempted', 'signal', do.RESUME, 'ask_scheduler',
     signs=(r'DUE TO (?:PREEMPTION|NODE FAILURE|JOB REQUEUE)', r'Reason: +Evicted'),
-    names_rank=False, raises_echoes=True)
+    names_rank=False, raises_echoes=True, is_data=False)
 GPU_HARDWARE = _cause(
     'gpu_hardware', 'exception', 'other_card', do.RESUME,
-    signs=(r'uncorrectable (?:ECC|NVLink) error', r'fallen off the bus', r'GPU is lost'))
+    signs=(r'uncorrectable (?:ECC|NVLink) error', r'fallen off the bus', r'GPU is lost'), is_data=False)
 
 # ---- The device failed, or had no memory left.
 
@@ -120,7 +121,7 @@ OOM_IN_SAVING = _cause(
 OOM_IN_OPTIMIZER = _cause(
     'oom_in_optimizer', 'gpu_oom', *do.SHARD, do.LORA, 'more_cards',
     within=r'torch[/\\]optim[/\\]|fused_adam|:(?:_configure_(?:zero_)?optimizer|_take_model_step|_optimizer_step): ',
-    **_OOM)
+    is_data=False, **_OOM)
 OOM_IN_LOADING = _cause(
     'oom_in_loading', 'gpu_oom', *do.SHARD, do.QUANTISE, 'more_cards',
     within=r':(?:from_pretrained|_load_pretrained_model|_load_state_dict_into_meta_model|_move_model_to_device|'
@@ -132,15 +133,16 @@ OOM_IN_IMAGES = _cause(
     r'Vision\w*(?:Attention|Block|MLP)|:rot_pos_emb|apply_rotary_pos_emb_vision',
     **_OOM)
 OOM_IN_LOGITS = _cause(
-    'oom_in_logits', 'gpu_oom', *do.LIGER, *do.SMALLER_BATCH, *do.SHORTER_ROWS, *do.SHARD, do.REHEARSE, 'more_cards',
+    'oom_in_logits', 'gpu_oom', do.LIGER, *do.SMALLER_BATCH, *do.SHORTER_ROWS, do.LIGER_THAT_PADS, *do.SHARD,
+    do.REHEARSE, 'more_cards',
     more=_LONG_BATCHES, frames=r'cross_entropy|logits|lm_head|log_softmax|logsumexp|:_?convert_to_fp32', **_OOM)
 OOM_IN_ATTENTION = _cause(
     'oom_in_attention', 'gpu_oom', do.FLASH_ATTENTION, *do.SMALLER_BATCH, do.CHECKPOINTING, *do.SHORTER_ROWS,
-    do.FEWER_PIXELS_IF_ANY, do.REHEARSE, 'more_cards',
+    do.FLASH_ATTENTION_THAT_PADS, do.FEWER_PIXELS_IF_ANY, do.REHEARSE, 'more_cards',
     more=_LONG_BATCHES, frames='attention|attn', **_OOM)
 OOM = _cause(
-    'oom', 'gpu_oom', do.CHECKPOINTING, *do.SMALLER_BATCH, *do.SHORTER_ROWS, do.FEWER_PIXELS_IF_ANY, *do.LIGER,
-    *do.SHARD, do.REHEARSE, 'more_cards',
+    'oom', 'gpu_oom', do.CHECKPOINTING, *do.SMALLER_BATCH, *do.SHORTER_ROWS, do.FEWER_PIXELS_IF_ANY, do.LIGER,
+    do.LIGER_THAT_PADS, *do.SHARD, do.REHEARSE, 'more_cards',
     more=_LONG_BATCHES, **_OOM)
 NAN_IN_SAMPLING = _cause(
     'nan_in_sampling', 'nan', do.BFLOAT16, do.LOWER_LEARNING_RATE, do.EARLIER_CHECKPOINT,
@@ -172,7 +174,7 @@ DISK_FULL = _cause(
     do.FEWER_CHECKPOINTS, do.WEIGHTS_ALONE, do.RESUME.only_if(lambda run: run.phase),
     messages=(r'No space left on device', r'Disk quota exceeded', r'Not enough disk space', r'StorageFull'),
     hints=(r'PytorchStreamWriter failed writing', r'unexpected pos \d+ vs \d+'),
-    figures_fit=lambda message: '/dev/shm' not in message)
+    figures_fit=lambda message: '/dev/shm' not in message, is_data=False)
 HOST_MEMORY = _cause(
     'host_memory', 'exception', *do.SMALLER_BATCH_ON_CPU, *do.LESS_HOST_MEMORY,
     signs=(r"DefaultCPUAllocator: (?:can't allocate|not enough) memory", r'std::bad_alloc'),
@@ -204,22 +206,24 @@ IMAGE_TOKENS = _cause(
     *do.LIST_ROWS,
     messages=(r'(?i)(?:image|video|audio) features and (?:image|video|audio) tokens do not match',
               r'(?i)number of (?:images|videos|audios) does not match the number of',
-              r'(?i)Mismatch in `(?:image|video|audio)` token count', r'(?i)Number of image (?:placeholders|tokens)'))
+              r'(?i)Mismatch in `(?:image|video|audio)` token count', r'(?i)Number of image (?:placeholders|tokens)'),
+    is_data=True)
 BAD_MEDIA = _cause(
     'bad_media', 'exception', 'mend_media', do.CHECK_ROWS, *do.FIND_ROWS,
     messages=(r'image file is truncated', r'UnidentifiedImageError', r'broken data stream when reading image',
               r'DecompressionBombError', r'DECORDError', r'moov atom not found', r'Invalid data found when processing',
               r'LibsndfileError', r'absolute aspect ratio must be smaller', r'must be larger than factor',
-              r'(?i)No such file or directory: [^\n]{0,400}\.(?:jpe?g|png|webp|bmp|gif|mp4|avi|mkv|wav|mp3|flac)\b'))
+              r'(?i)No such file or directory: [^\n]{0,400}\.(?:jpe?g|png|webp|bmp|gif|mp4|avi|mkv|wav|mp3|flac)\b'),
+    is_data=True)
 ROLLOUT_SERVER = _cause(
     'rollout_server', 'exception', 'rollout_log', 'rollout_address',
     messages=('.', ), within=r'vllm_client\.py')
 BAD_TOKEN = _cause(
     'bad_token', 'exception', _NEW_TOKENS, do.CHECK_ROWS, *do.LIST_ROWS,
-    messages=(r'index out of range in self', r'Target -?\d+ is out of bounds'))
+    messages=(r'index out of range in self', r'Target -?\d+ is out of bounds'), is_data=True)
 TOO_LONG = _cause(
     'too_long', 'exception', do.NOT_STRICT, do.LONGER_ROWS, do.FEWER_PIXELS_IF_ANY, do.CHECK_ROWS,
-    messages=(r'MaxLengthError', r'longer than the maximum model length'))
+    messages=(r'MaxLengthError', r'longer than the maximum model length'), is_data=True)
 EMPTY_DATASET = _cause(
     'empty_dataset', 'exception', do.CHECK_ROWS, 'why_dropped', do.LONGER_ROWS,
     messages=(r'num_samples should be a positive integer', r'Cannot find (?:valid|sufficient) samples',
@@ -305,7 +309,7 @@ REFUSED_SETTINGS = _cause(
     precedes_training=True)
 REPORTER_FAILED = _cause(
     'reporter_failed', 'exception', Sentence('remedy.no_reporter', changes={'no_reporter': None}), 'log_in',
-    messages=('.', ), frames=r'-packages[/\\](?:wandb|swanlab|mlflow|comet_ml)[/\\]')
+    messages=('.', ), frames=r'-packages[/\\](?:wandb|swanlab|mlflow|comet_ml)[/\\]', is_data=False)
 OPEN_FILES = _cause(
     'open_files', 'exception', 'more_files', *do.NO_WORKERS_FOR_MEMORY,
     messages=(r'Too many open files', r'received 0 items of ancdata'))

@@ -21,6 +21,7 @@ class Sentence(NamedTuple):
     warning: str | None = None  # the code of a sentence that follows them
     variables: Mapping[str, str] = {}  # that it sets, in its own words
     is_resume: bool = False  # It is to go on from a checkpoint, with the command as it was.
+    may_backfire: bool = False  # So only the user may decide on it, and no command has it.
 
     def only_if(self, condition: Condition) -> Sentence:
         return self._replace(when=all_of(self.when, condition))
@@ -55,6 +56,8 @@ class Cause:
     spreads: bool = False  # Its place is where it was first seen, on any rank, and not where the run stopped.
     looks_like_hang: bool = False  # It accounts for a first step that stalls in the model.
     comes_from_new_shapes: bool = False  # So a change of speed that they explain is likely related.
+    manner: str | None = None  # Attempts failed in the same way if they share it.
+    is_data: bool | None = None  # whether a row causes it, where the error itself says so
 
     # What else there is to say.
     blame: Callable[[Sequence[Clue], Sequence[int]], Clue] | None = None  # from its clues and the ranks with records

@@ -131,7 +131,11 @@ def to_diagnosis(report: Report) -> Diagnosis:
     if (found := report._diagnosis) is None:
         return diagnosis
     return diagnosis._replace(
-        attempts=found.attempts, series=found.series, way_back=found.way_back, other_runs=found.other_runs)
+        attempts=found.attempts,
+        series=found.series,
+        way_back=found.way_back,
+        other_runs=found.other_runs,
+        step_is_exact=found.step_is_exact)
 
 
 def _with_own_paths(verdict: SpeedVerdict, report: Report) -> SpeedVerdict:

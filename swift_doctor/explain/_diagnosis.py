@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..runs._facts import DamagedArguments, Recovery, RunFacts
 from . import _situation as asks
-from ._attempts import Outcome, changed_flags, judge_series
+from ._attempts import Outcome, as_far_as_shown, changed_flags, judge_series, knows_last_step
 from ._blame import Blame, weigh_clues
 from ._clues import Clue
 from ._findings import Attempt, Diagnosis, Failure, Figure, Finding, SpeedVerdict, likely, shown
@@ -39,16 +39,18 @@ def conclude(run: RunFacts, blame: Blame) -> tuple[Diagnosis, Situation]:
     elif run.checkpoint is None and was_being_written(situation.checkpoint or '', blamed):
         situation = situation._replace(checkpoint=None)
     if blamed is not None:
-        details = tuple(_details(run, blamed, speed))
+        placed = as_far_as_shown(run, blamed)
+        details = tuple(_details(run, blamed._replace(detail=placed.detail), speed))
         situation = _at_the_failure(situation, blamed, blame.clues, details)
         situation = situation._replace(step_seconds=None if timeline.counts_lines else speed.step_seconds)
-        failure = describe(blamed, situation, details)
-    failures = [*(each.blamed and describe(each.blamed, _situation(each.run), ()) for each in outcomes[:-1]), failure]
+        failure = describe(placed, situation, details)
+    failures = [*map(_earlier_failure, outcomes[:-1]), failure]
     remedies = [each for each in blamed.cause.remedies if each.when(situation)] if blamed is not None else []
     return Diagnosis(
         origin=run.origin,
         state=state,
         step=_last_step(run),
+        step_is_exact=knows_last_step(run),
         max_steps=_total(run),
         timeline=timeline,
         speed=speed,
@@ -63,6 +65,11 @@ def conclude(run: RunFacts, blame: Blame) -> tuple[Diagnosis, Situation]:
 
 def _outcome(run: RunFacts, blamed: Clue | None) -> Outcome:
     return Outcome(run, blamed, _state(run, blamed), _last_step(run))
+
+
+def _earlier_failure(outcome: Outcome) -> Failure | None:
+    run, blamed = outcome.run, outcome.blamed
+    return None if blamed is None else describe(as_far_as_shown(run, blamed), _situation(run), ())
 
 
 def _in_brief(outcome: Outcome, before: RunFacts | None, failure: Failure | None) -> Attempt:

@@ -14,6 +14,9 @@ _DEFAULT_ROWS_A_STEP = 16  # ms-swift accumulates up to this many, unless it is 
 _BATCH, _ACCUMULATION = 'per_device_train_batch_size', 'gradient_accumulation_steps'
 _FULL_LEARNING_RATE = ('1e-05', )  # ms-swift fills it in for full tuning, and ten times as much for an adapter.
 _PINNED_BATCH = re.compile(r'("(?:train_micro_batch_size_per_gpu|gradient_accumulation_steps)":)\d+')
+# What pip calls the package that a value of a flag needs. ms-swift installs none of them.
+_PACKAGES = (('use_liger_kernel', 'true', 'liger-kernel'), ('attn_impl', 'flash_attn', 'flash-attn'),
+             ('quant_method', 'bnb', 'bitsandbytes'))
 # Each decides which rows there are, or their order.
 _OF_THE_ROWS = ('dataset', 'cached_dataset', 'data_seed', 'dataset_shuffle', 'train_dataloader_shuffle', 'max_length',
                 'truncation_strategy', 'split_dataset_ratio', 'group_by_length', 'packing', 'streaming',
@@ -76,6 +79,17 @@ def changed(launch: Launch, changes: Mapping[str, str]) -> dict[str, tuple[str, 
     if drops_learning_rate(launch, changes):
         del flags['learning_rate']
     return flags
+
+
+def new_packages(launch: Launch, changes: Mapping[str, str]) -> list[str]:
+    """That the changes need, and that the run did without. The files do not show whether they are installed."""
+    packages = [package for name, value, package in _PACKAGES if changes.get(name) == value]
+    return packages + ['deepspeed'] * ('deepspeed' in changes and 'deepspeed' not in launch.flags)
+
+
+def changed_variables(launch: Launch, changes: Mapping[str, str]) -> dict[str, str]:
+    """Without torchrun, DeepSpeed looks for MPI. ms-swift uses torchrun only if it is given a number of ranks."""
+    return {**({'NPROC_PER_NODE': '1'} if 'deepspeed' in changes else {}), **launch.variables}
 
 
 def drops_learning_rate(launch: Launch, changes: Mapping[str, str]) -> bool:

@@ -169,3 +169,4 @@ class Diagnosis(NamedTuple):
     series: Series | None = None
     way_back: WayBack | None = None
     other_runs: tuple[Diagnosis, ...] = ()
+    step_is_exact: bool = True  # False: more steps may have been finished than the files show.

@@ -18,6 +18,7 @@ def _report(diagnosis: Diagnosis, has_company: bool) -> dict[str, object]:
     return {
         'state': diagnosis.state,
         'step': diagnosis.step,
+        'step_is_exact': diagnosis.step is not None and diagnosis.step_is_exact,
         'max_steps': diagnosis.max_steps,
         'speed': dict(_speed(diagnosis.speed), unit='logged_line' if diagnosis.timeline.counts_lines else 'step'),
         'failure': None if diagnosis.failure is None else _failure(diagnosis.failure),

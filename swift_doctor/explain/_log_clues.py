@@ -146,7 +146,16 @@ def _with_step(clue: Clue, log: LogFacts) -> Clue:
     if log.step is None or not _shows_every_step(log):
         return clue
     is_between_steps = clue.phase in PAUSE_FUNCTIONS or log.step == log.total
-    return clue._replace(step=log.step if is_between_steps else log.step + 1, step_is_exact=not _has_gaps(log))
+    return clue._replace(step=log.step if is_between_steps else log.step + 1, step_is_exact=shows_last_step(log))
+
+
+def shows_last_step(log: LogFacts) -> bool:
+    """Whether no step can have ended after the last that it has."""
+    if log.step is None:
+        return False
+    if log.step_is_final or log.step == log.total:
+        return True
+    return not _has_gaps(log) and (_logs_every_step(log) or log.steps.bars._keeps_up())
 
 
 def _shows_every_step(log: LogFacts) -> bool:
@@ -155,6 +164,8 @@ def _shows_every_step(log: LogFacts) -> bool:
 
 def _logs_every_step(log: LogFacts) -> bool:
     recent = log.steps.metrics.steps[-_RECENT_METRIC_LINES:]
+    if recent and log.logging_steps == 1:
+        return True
     return {later - earlier for earlier, later in zip(recent, recent[1:])} == {1}
 
 

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import math
 import re
+from typing import Any
 
 from ..runs._facts import Tool
 from . import _situation as asks
@@ -94,15 +95,24 @@ CHECKPOINTING = Sentence(
     'remedy.checkpointing',
     when=lambda run: run.arguments.gradient_checkpointing is False,
     changes={'checkpointing': None})
-_LIGER = Sentence(
-    'remedy.liger',
-    when=all_of(asks.liger_computes_the_loss, asks.may_be_on_cuda, lambda run: not run.arguments.use_liger_kernel),
-    changes={'liger': None})
-LIGER = (
-    _LIGER.only_if(lambda run: not run.is_flattened),
-    _LIGER.only_if(lambda run: run.is_flattened)._replace(warning='remedy.liger_pads'),
-)
-FLASH_ATTENTION = Sentence('remedy.flash_attention', when=_can_change_attention, changes={'flash_attention': None})
+
+
+def _by_padding(remedy: Sentence, **if_flattened: Any) -> tuple[Sentence, Sentence]:
+    """For a run with padding, and for one in which this remedy would stop the patch from taking the padding out."""
+    risky = remedy._replace(may_backfire=True, **if_flattened)
+    return remedy.only_if(lambda run: not run.is_flattened), risky.only_if(lambda run: run.is_flattened)
+
+
+LIGER, LIGER_THAT_PADS = _by_padding(
+    Sentence(
+        'remedy.liger',
+        when=all_of(asks.liger_computes_the_loss, asks.may_be_on_cuda, lambda run: not run.arguments.use_liger_kernel),
+        changes={'liger': None}),
+    warning='remedy.liger_pads')
+FLASH_ATTENTION, FLASH_ATTENTION_THAT_PADS = _by_padding(
+    Sentence('remedy.flash_attention', when=_can_change_attention, changes={'flash_attention': None}),
+    warning='remedy.flash_attention_pads',
+    changes=dict.fromkeys(['flash_attention', 'padding_free']))
 SHARD = (
     Sentence(
         'remedy.shard',
@@ -171,6 +181,7 @@ AVOID_CUDNN = (
         when=lambda run: run.is_patched and run.guard != 'no_cudnn',
         variables={'SWIFT_SDPA_GUARD': 'no_cudnn'}),
     FLASH_ATTENTION,
+    FLASH_ATTENTION_THAT_PADS,
     Sentence('remedy.demote_cudnn', when=lambda run: _torch_is(run, (2, 10), (9, 99)), variables=_DEMOTED),
     Sentence('remedy.demote_cudnn_in_2_9', when=lambda run: _torch_is(run, (2, 9), (2, 9)), variables=_DEMOTED_IN_2_9),
     Sentence(

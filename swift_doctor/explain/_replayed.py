@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..runs._facts import LogFacts, ReplayedBatches, RunFacts
+from ..runs._facts import ReplayedBatches, RunFacts
 from ._clues import Clue
 from ._findings import Finding, shown
+from ._log_clues import shows_last_step
 from ._series import FEATURES, Timeline
-
-_RECENT_BARS = 10
 
 
 def with_replayed_work(timeline: Timeline, replayed: ReplayedBatches) -> Timeline:
@@ -65,14 +64,8 @@ def suspect_steps(run: RunFacts, failure: Clue | None, logging_steps: int, first
         if failure.cause.spreads:  # A logged value is the mean of the steps since the line before.
             return range(max(first_step, (failure.step - 1) // logging_steps * logging_steps + 1), failure.step + 1)
     first = max([first_step - 1, *(log.step or 0 for log in run.logs)]) + 1
-    is_exact = any(map(_shows_last_step, run.logs)) and (failure is None or failure.step_is_exact)
+    is_exact = any(map(shows_last_step, run.logs)) and (failure is None or failure.step_is_exact)
     return range(first, (first if is_exact else math.ceil(first / logging_steps) * logging_steps) + 1)
-
-
-def _shows_last_step(log: LogFacts) -> bool:
-    """A bar leaves out steps that come too fast for it."""
-    recent = log.steps.bars.steps[-_RECENT_BARS:]
-    return log.returned_at is not None or len(recent) > 1 and recent[-1] - recent[0] == len(recent) - 1
 
 
 def compare_with_replay(run: RunFacts, failure: Clue, replayed: ReplayedBatches) -> Iterator[Finding]:

@@ -49,6 +49,7 @@ CHANGES = {
     'not_strict': _Names('strict false', megatron='strict false'),
     'processes': _Names('dataset_num_proc', 'preprocessing_num_workers', 'dataset_num_proc'),
     'flash_attention': _Names('attn_impl flash_attn', 'flash_attn fa2', 'attn_implementation flash_attention_2'),
+    'padding_free': _Names('padding_free true'),
     'sdpa': _Names('attn_impl sdpa', 'flash_attn sdpa', 'attn_implementation sdpa'),
     'lora': _Names('tuner_type lora', 'finetuning_type lora', 'use_peft true'),
     'quantiser': _Names('quant_method bnb'),

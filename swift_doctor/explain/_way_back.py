@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from ..runs._facts import NONFINITE_LOSS_WEIGHT, Checkpoint, Launch, RunFacts
 from . import _situation as asks
-from ._attempts import Outcome, changed_flags
+from ._attempts import Outcome, changed_flags, knows_last_step
 from ._clues import Clue, Sentence
-from ._effects import Effect, Flags, changed, drops_learning_rate, effect_of
+from ._effects import Effect, Flags, changed, changed_variables, drops_learning_rate, effect_of, new_packages
 from ._findings import Finding, WayBack, quote, shown
 from ._settings import as_flag
 from ._situation import Situation
@@ -19,7 +19,7 @@ from ._table import changes_of, in_full
 
 _OF_A_RESUME = _RESUME, _WEIGHTS_ONLY, _NO_SKIP = 'resume_from_checkpoint', 'resume_only_model', 'ignore_data_skip'
 _NUMBER = re.compile(r'-[0-9]+(\.[0-9]+)?')  # The parser takes any other word that starts with a dash for a flag.
-_NAMED_BY_STEP = re.compile(r'checkpoint-\d+[/\\]?\Z')
+_NAMED_BY_STEP = re.compile(r'checkpoint-(\d{1,9})[/\\]?\Z')
 
 
 class _Remedy(NamedTuple):
@@ -43,14 +43,16 @@ def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], sit
     changes, variables = (remedy.changes, remedy.sentence.variables) if remedy else ({}, {})
     start = checkpoint if effect_of(changes, launch) < Effect.FORMAT else None
     resumes_again = is_unplaced and effect_of(changes, launch) < Effect.FORMAT
-    lost = max(0, (last.step or last.run.start or 0) - (start.step if start else 0))
-    is_exact = _shows_last_step(last.run) and not resumes_again
+    furthest = _furthest_from(start, outcomes)
+    lost = max(0, (furthest.step or furthest.run.start or 0) - (start.step if start else 0))
+    is_exact = knows_last_step(furthest.run) and not resumes_again
     keeps_order = effect_of(changes, launch._replace(keeps_batch_size=False)) != Effect.ORDER
     keeps_order = keeps_order and not ((start and last.run.start or resumes_again) and _NO_SKIP in launch.flags)
     remarks = [
         *_about_the_end(last),
         *_about_the_checkpoint(outcomes, checkpoint, start, is_unplaced),
         *_about_the_remedy(remedy, has_failed, checkpoint),
+        *(shown('way_back.needs_package', package=name) for name in new_packages(launch, changes)),
         *([shown('way_back.rows_repeat', step=start.step)] if start and not keeps_order else []),
         *([shown('way_back.rows_may_repeat')] if resumes_again and not keeps_order else []),
         *([shown('way_back.other_learning_rate')] if drops_learning_rate(launch, changes) else []),
@@ -59,7 +61,7 @@ def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], sit
     return WayBack(
         summary=shown('way_back.resume_again') if resumes_again else _summary(start, lost, is_exact),
         words=('swift', launch.command, *_words(_flags(last.run, launch, changes, start, resumes_again))),
-        variables=dict(launch.variables, **variables),
+        variables=dict(changed_variables(launch, changes), **variables),
         folder=launch.folder,
         checkpoint=start,
         steps_lost=None if resumes_again else lost,
@@ -85,6 +87,15 @@ def usable_checkpoint(outcomes: Sequence[Outcome]) -> Checkpoint | None:
     return max(reversed(sound), key=lambda each: (each.is_seen, each.has_optimizer, each.step), default=None)
 
 
+def _furthest_from(start: Checkpoint | None, outcomes: Sequence[Outcome]) -> Outcome:
+    """The attempt whose steps are lost: the last, unless it never got to the checkpoint of an earlier one."""
+    last = outcomes[-1]
+    if start is None or start.step <= (last.step or last.run.start or 0):
+        return last
+    owners = (each for each in outcomes if start.path in [checkpoint.path for checkpoint in each.run.checkpoints or ()])
+    return max(owners, key=lambda each: each.step or 0)
+
+
 def _did_the_same(earlier: RunFacts, last: RunFacts) -> bool:
     """A dataset may have been edited in place. Only the number of steps and the summary of its rows can show that."""
     if earlier.launch is None or last.launch is None or changed_flags(earlier, last) or _resumes_the_unknown(last):
@@ -105,7 +116,10 @@ def _resumes_the_unknown(run: RunFacts) -> bool:
 
 def was_being_written(path: str, blamed: Clue | None) -> bool:
     """A log may name a checkpoint before it is whole."""
-    return blamed is not None and blamed.phase == 'save' and path.endswith(f'checkpoint-{blamed.step}')
+    named = _NAMED_BY_STEP.search(path)
+    if blamed is None or blamed.phase != 'save' or blamed.step is None or named is None:
+        return False
+    return int(named[1]) == blamed.step or int(named[1]) > blamed.step and not blamed.step_is_exact
 
 
 def _checkpoints(outcome: Outcome) -> Iterator[Checkpoint]:
@@ -167,7 +181,7 @@ def _best_remedy(remedies: Sequence[Sentence], situation: Situation, launch: Lau
         is_whole = len(changes) == len(settings) and bool(changes or sentence.variables or sentence.is_resume)
         # An older checkpoint than the one that could not be restored gets its own chance.
         is_moot = _WEIGHTS_ONLY in changes and not is_unplaced and (checkpoint is None or checkpoint.step != start)
-        effect = effect_of(changes, launch)
+        effect = Effect.UNASKED if sentence.may_backfire else effect_of(changes, launch)
         if is_whole and not is_moot and effect < Effect.UNASKED and (can_resume or not sentence.is_resume):
             possible.append(_Remedy(number, sentence, changes, effect))
     return min(possible, key=lambda each: each.effect if can_resume else 0, default=None)
@@ -198,14 +212,10 @@ def _words(flags: Flags) -> Iterator[str]:
             yield from (f'--{name}', *words)
 
 
-def _shows_last_step(run: RunFacts) -> bool:
-    return bool(run.ranks) or any(log.steps.bars.step is not None or log.returned_at is not None for log in run.logs)
-
-
 def _summary(start: Checkpoint | None, lost: int, is_exact: bool) -> Finding:
     loss = shown('way_back.lost', count=lost) if is_exact else shown('way_back.lost_at_least', count=lost)
-    if is_exact and not lost:
-        loss = shown('way_back.none_lost')
+    if not lost:
+        loss = shown('way_back.none_lost') if is_exact else shown('way_back.later_lost')
     if start is None:
         return shown('way_back.afresh', loss=loss)
     return shown('way_back.resume', step=start.step, loss=loss)

@@ -8,6 +8,7 @@ from ..runs._reading import read_files
 from ..runs.discovery import Sources, discover
 from ..runs.logs import Log
 from ..runs.records import Rank
+from ._attempts import as_far_as_shown
 from ._blame import weigh_clues
 from ._conversions import to_report
 from ._diagnosis import conclude, diagnose
@@ -26,4 +27,4 @@ def explain(paths: Sequence[str]) -> Report:
     blame = weigh_clues(run)
     diagnosis, situation = conclude(run, blame)
     diagnosis = diagnosis._replace(other_runs=tuple(map(diagnose, others)))
-    return to_report(files[0][-1].sources, diagnosis, blame.chosen, situation)
+    return to_report(files[0][-1].sources, diagnosis, blame.chosen and as_far_as_shown(run, blame.chosen), situation)

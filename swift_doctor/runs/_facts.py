@@ -281,6 +281,8 @@ class LogFacts(NamedTuple):
     is_patched: bool = False
     cache_flushes: int = 0  # how often DeepSpeed has warned of them
     silent_seconds: float = 0.  # since its file was written
+    step_is_final: bool = False  # Something that was written after training stopped has `step`.
+    logging_steps: int | None = None
 
 
 class ReplayedBatches(NamedTuple):
@@ -329,6 +331,7 @@ class RunFacts(NamedTuple):
     launch: Launch | None = None
     checkpoints: tuple[Checkpoint, ...] | None = None  # its own, and those up to its start; None if they are not known
     intervals: Mapping[str, int | None] = {}  # It evaluates (eval) or saves (save) every so many steps, if known.
+    ignores_data_skip: bool = False  # So a resume goes back to the first row of its epoch.
     is_flattened: bool = False  # The patch has trained it without padding.
     earlier: tuple[RunFacts, ...] = ()  # attempts at the same run, oldest first
     attempts_left_out: int = 0

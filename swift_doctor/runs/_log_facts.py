@@ -4,7 +4,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from swift_patch.diagnostics._schema import Kind
+from swift_patch.diagnostics._schema import PAUSE_FUNCTIONS, Kind
 from ..text import _learn_secrets
 from ._arguments import logged_arguments
 from ._facts import (BadMetrics, Collective, LogFacts, LoggedNonfinite, LoggedRows, LoggedStall, LoggedSteps, Place,
@@ -13,6 +13,7 @@ from ._logged_errors import find_errors
 from ._messages import Message, split_messages, without_tags
 from .decoding import readable
 from .logs import Log
+from .progress import BAR
 
 _AFTER_STACKS = re.compile(r'\[WARNING:swift|Traceback \(most')
 _LONGEST_STACKS = 200_000  # In characters. Without a limit, all that follows a stall could pass for its stacks.
@@ -26,6 +27,7 @@ _LENGTHS = re.compile(r'(?:Dataset Token Length: |"train_dataset": ")(\d{1,9})\.
 _SUMMARY = re.compile(r'(?:Dataset Token Length: |"train_dataset": ")(\d{1,9}\.\d{6})[^\n]{0,40}?'
                       r'min=([\d.]{1,20}), max=([\d.]{1,20}), size=(\d{1,12})')
 _CHECKPOINT = re.compile(r'last_model_checkpoint: (\S{1,400}checkpoint-\d+)')
+_RETURNED = 'last_model_checkpoint: '  # ms-swift says it when training stops, also by an error.
 _WORDS_OF_START = 1 << 16  # They hold the command and the arguments.
 _WORDS_OF_ENDING = 1 << 18  # At its end, where a shell names the command, and a user may have pasted it.
 
@@ -38,17 +40,19 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
     _learn_secrets(log.opening[:_WORDS_OF_START])
     notices = [message.notice for message in messages]
     last_step_at = len(without_tags(log.ending[:log.last_step_at]))
+    stops = {each.rank: Place(each.step, each.phase, each.micro) for each in notices if each.kind == Kind.EXCEPTION}
+    done = [place.step - (place.phase not in PAUSE_FUNCTIONS) for place in stops.values() if place.step]
+    logging_steps = log._printed.arguments.get('logging_steps', '')
     return LogFacts(
         name=log.name,
         steps=logged_steps(log),
-        step=log.step,
+        step=None if log.step is None else max([log.step, *done]),
         total=log.total,
         finished=log.finished,
         returned_at=log.returned_at,
         evaluating=log.evaluating,
         errors=tuple(find_errors(ending, messages, signs)),
-        stops={each.rank: Place(each.step, each.phase, each.micro)
-               for each in notices if each.kind == Kind.EXCEPTION},
+        stops=stops,
         stalls=tuple(_open_stalls(ending, [message for message in messages if message.start >= last_step_at])),
         collectives=frozenset(
             Collective(int(number), operation, int(size)) for number, operation, size in _COLLECTIVE.findall(ending)),
@@ -64,7 +68,19 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
         checkpoint=checkpoints[-1] if checkpoints else None,
         cache_flushes=log.cache_flushes,
         is_patched='patched' in log.facts,
-        silent_seconds=log.silent_seconds)
+        silent_seconds=log.silent_seconds,
+        step_is_final=bool(done) or log.finished or log.returned_at is not None or _bar_was_closed(log),
+        logging_steps=int(logging_steps) if re.fullmatch('[0-9]{1,9}', logging_steps) else None)
+
+
+def _bar_was_closed(log: Log) -> bool:
+    """If Python gets to exit, tqdm draws its bar once more, with the true step.
+
+    ms-swift also prints the tracebacks of errors that it survives, so there it takes its own last words.
+    """
+    end = log.ending.find(_RETURNED if ':swift]' in log.opening else 'Traceback (most')
+    return end >= 0 and any(
+        (int(bar[1]), int(bar[2])) == (log.step, log.total) for bar in BAR.finditer(log.ending, end))
 
 
 def _rows(log: Log, words: str) -> LoggedRows:

@@ -31,6 +31,7 @@ _SPEED = 'train_speed(s/it)'  # It has so many digits that no two attempts log t
 _SPEED_PRECISION = 2e-3  # A console has four digits of it.
 _STATE_STEP = re.compile(rb'"global_step": ?(\d{1,10})\b')
 _STATE_BYTES = 1 << 16  # The step stands before the history.
+_USUAL_UNDRAWN_STEPS = 4  # ms-swift also draws its bar when it logs, by default at every fifth step.
 _CLOCK_SECONDS = 5  # The bars of two nodes differ by no more.
 
 
@@ -184,13 +185,17 @@ def _excludes(one: Part, other: Part) -> bool:
     if one.start is not None and other.latest_start is not None and one.start > other.latest_start:
         return True
     # A bar may miss its last step, and one rank may be a step ahead of another.
-    ahead = 1 + (_steps_of_a_second(one.log.bars) if one.log and confirm(one, other) else 0)
+    ahead = 1 + (_steps_left_out(one.log.bars, confirm(one, other)) if one.log else 0)
     return one.has_ended and one.reached is not None and (other.reached or 0) > one.reached + ahead
 
 
-def _steps_of_a_second(bars: Progress) -> int:
-    """A bar is drawn only so often, so it misses more steps if they are fast."""
-    return int((bars.steps[-1] - bars.steps[0] + 1) / max(1, bars.elapsed[-1] - bars.elapsed[0])) if bars.steps else 0
+def _steps_left_out(bars: Progress, is_confirmed: bool) -> int:
+    """A bar is drawn only so often, so it misses more steps if they are fast. Other proof allows a wider margin."""
+    if not bars.steps:
+        return 0
+    usual = 0 if bars._keeps_up() else max(bars._longest_stride(), _USUAL_UNDRAWN_STEPS)
+    of_a_second = int((bars.steps[-1] - bars.steps[0] + 1) / max(1, bars.elapsed[-1] - bars.elapsed[0]))
+    return max(usual, of_a_second) if is_confirmed else usual
 
 
 def _logs_differ(one: Log, other: Log) -> bool:

@@ -76,6 +76,8 @@ def _facts_of_attempt(files: AttemptFiles, signs: Collection[str]) -> RunFacts:
         launch=launch_of(files, values, folder, arguments.is_multimodal),
         checkpoints=checkpoints,
         intervals=dict(_intervals(values, next(filter(None, totals), None))),
+        ignores_data_skip=values.get('ignore_data_skip') is True
+        or any('ignore_data_skip' in log.facts for log in files.logs),
         is_flattened=any(flattened))
 
 

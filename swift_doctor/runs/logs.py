@@ -38,6 +38,7 @@ _FACTS = {
     'kernel_warning': r'Detected kernel version',
     'other_attention': r'''attn_impl(?:=|['"]: | )['"]?(?:flash|eager)''',
     'group_by_length': r'''group_by_length(?:=|['"]: | )[Tt]rue''',
+    'ignore_data_skip': r'''ignore_data_skip(?:=|['"]?: | )[Tt]rue''',
     'resumed': r'''resume_from_checkpoint(?:=|['"]?: | )[^\s,]{0,400}checkpoint-(\d{1,9})''',
 }
 _FACT_PATTERNS = {name: re.compile(pattern) for name, pattern in _FACTS.items()}

@@ -25,6 +25,9 @@ _FIELD = re.compile(rf'''['"]({'|'.join(map(re.escape, _KEYS))})['"]: *['"]?([^,
 _DURATION = re.compile(r'(?:(\d{1,4})d *)?(?:(\d{1,6})h *)?(?:(\d{1,6})m *)?(\d{1,9}(?:\.\d+)?)s')
 _CLOCK = re.compile(r'(?:(\d{1,3}) days? ?)?(\d{1,6}(?::\d\d){1,2})')
 _TICK_SECONDS = 1  # Elapsed time is printed in whole seconds, so it may seem to go back by that much.
+_SLOW_STEP_SECONDS = 0.25  # tqdm leaves out a step that ends within 0.1 s of the last that it drew, and steps vary.
+_LAST_BARS = 5  # If it drew each of so many steps, tqdm is not set to leave any out.
+_PACED_BARS = 200  # Enough to get the pace from times in whole seconds.
 _LATE_OUTPUT_SHARE = 0.5  # A line that comes late shows nearly the current time, and a restart a small part of it.
 
 
@@ -101,6 +104,24 @@ class Progress:
             self.elapsed.append(elapsed)
             self.attempts.append(self.attempt)
         return True
+
+    def _keeps_up(self) -> bool:
+        """Of a bar: whether it would have drawn any further step."""
+        if not self.steps:
+            return self.step is not None  # A first step is hardly ever too fast.
+        if self._longest_stride() > 1:
+            return False
+        if self.elapsed[-1] >= _SLOW_STEP_SECONDS * self.steps[-1]:
+            return True
+        # It may have resumed. tqdm takes that jump for a burst of fast steps, and leaves out the next ones.
+        steps, elapsed = self.steps[-_PACED_BARS:], self.elapsed[-_PACED_BARS:]
+        seconds = elapsed[-1] - elapsed[0] - _TICK_SECONDS
+        return len(steps) > 2 and seconds >= _SLOW_STEP_SECONDS * (steps[-1] - steps[0])
+
+    def _longest_stride(self) -> int:
+        """Between its last points."""
+        last = self.steps[-_LAST_BARS:]
+        return max((later - earlier for earlier, later in zip(last, last[1:])), default=1)
 
     def _restarts_with(self, step: int, elapsed: float) -> bool:
         last = self.elapsed[-1] if self.step and self.steps else 0

@@ -36,6 +36,7 @@ CHINESE = {
     'way_back.none_lost': '不会损失任何进度。',
     'way_back.lost': '损失 {count} 步的进度。',
     'way_back.lost_at_least': '至少损失 {count} 步的进度。',
+    'way_back.later_lost': '此后若还跑过若干步，这些进度会损失。',
     'way_back.may_be_running': '训练可能仍在进行。重新启动之前，请先确认它已经结束。',
     'way_back.none_saved': '没有检查点。',
     'way_back.none_usable': '没有可用的检查点。',
@@ -46,10 +47,11 @@ CHINESE = {
     'way_back.not_seen': '只有日志表明保存过这个检查点。请同时给出训练目录，以便检查它是否完整。',
     'way_back.unchanged': '命令中的设置没有改动，请先按上面的建议处理，否则可能再次失败。',
     'way_back.remedy': '命令已采用第 {number} 条建议。',
-    'way_back.remedy_keeps_both': '命令已采用第 {number} 条建议，它是第一条既不改变样本顺序、又能加载该检查点的建议。',
-    'way_back.remedy_moves_rows': '命令已采用第 {number} 条建议。没有哪条建议能保持样本顺序不变。',
+    'way_back.remedy_keeps_both': '命令已采用第 {number} 条建议，它既不改变样本顺序，又能加载该检查点。',
+    'way_back.remedy_moves_rows': '命令已采用第 {number} 条建议。可以直接写入命令的建议都无法保持样本顺序不变。',
     'way_back.remedy_needs_start':
         '命令已采用第 {number} 条建议。采用它之后不能从第 {step} 步的检查点恢复训练：检查点要么无法加载，要么会把旧设置带回来。',
+    'way_back.needs_package': '这条命令需要 {package}。如果尚未安装，请先运行 `pip install {package}`。',
     'way_back.rows_repeat':
         '各步取到的样本将与原来不同。因此在当前 epoch 中，第 {step} 步及之前用过的部分样本会重复出现，另一些样本则不会被训练到。'
         '若要避免，请去掉检查点，从头开始。',

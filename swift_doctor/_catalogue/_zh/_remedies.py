@@ -18,8 +18,9 @@ CHINESE = {
         '减少每个 micro-batch 的样本数。这种 loss 会在同一 micro-batch 的样本之间做比较，因此可能改变模型学到的内容，'
         '增加梯度累积也无法弥补。',
     'remedy.flash_attention': '使用 flash attention（`pip install flash-attn`）。',
+    'remedy.flash_attention_pads': '这次训练去掉了 padding，但补丁只在 SDPA 下这样做，因此之后需要由 ms-swift 自己去掉 padding。',
     'remedy.shard': '如果有多张卡，用 ZeRO-3 把权重和优化器状态分片到各张卡上（`pip install deepspeed`）。',
-    'remedy.offload': '用 ZeRO-3 offload 把权重和优化器状态放到主机内存中（`pip install deepspeed`）。',
+    'remedy.offload': '用 ZeRO-3 offload 把权重和优化器状态放到主机内存中（`pip install deepspeed`）。即使只有一张卡，也要用 torchrun 等启动器。',
     'remedy.lora': '不做全参数训练，只训练 adapter。',
     'remedy.quantise': '如果训练的是 adapter，把权重量化到 4 bit（`pip install bitsandbytes`）。',
     'remedy.more_cards': '使用更多或显存更大的 GPU，或者换用更小的模型。',

@@ -18,6 +18,7 @@ CHINESE = {
     'run.state': '{source}：训练{state}。',
     'run.state_at': '{source}：训练{state}，已跑 {step} 步。',
     'run.state_at_of': '{source}：训练{state}，进度 {step}/{total} 步。',
+    'run.at_least': '至少 {step}',
     'state.finished': '已完成',
     'state.running': '仍在进行',
     'state.failed': '失败',
@@ -30,7 +31,7 @@ CHINESE = {
     'failure.likely': '很可能是{what}',
     'failure.found': '故障：{what_and_where}。',
     'failure.step': '发生在第 {step} 步',
-    'failure.step_or_later': '发生在第 {step} 步或之后（日志不连续）',
+    'failure.step_or_later': '发生在第 {step} 步或之后（现有文件无法确定具体是哪一步）',
     'failure.step_or_earlier': '发生在第 {step} 步或之前（并非每一步都有日志）',
     'failure.rank': '位于 rank {rank}',
     'failure.evidence': '证据：{evidence}',
@@ -55,6 +56,8 @@ CHINESE = {
 
     # What else is known about a failure
     'detail.while_fetching': '该错误是在读取 batch 时抛出的。',
+    'detail.may_be_in_eval': '第 {step} 步之后本应进行评估，但日志中没有评估结果，因此故障可能发生在这次评估中。',
+    'detail.may_be_in_save': '第 {step} 步之后本应保存检查点，但没有看到完整的检查点，因此故障可能发生在保存过程中。',
     'detail.origin': '错误来自 {file} 中的 {function}。',
     'detail.unwatched': '以下信号不会留下调用栈：{signals}。',
     'detail.no_stack_file': '信号或崩溃的调用栈会写在记录旁边的文件里。请提供输出目录。',
