@@ -129,6 +129,16 @@ def test_the_steps_after_the_checkpoint_of_an_earlier_attempt_are_lost(tmp_path)
     assert (way['checkpoint_step'], way['steps_lost']) == (60, 17)
 
 
+@pytest.mark.parametrize('attempts, warns', [
+    ([failing(30, 37, BAD_IMAGE)], True),
+    ([failing(0, 37), failing(30, 37)], True),
+    ([failing(0, 37, BAD_IMAGE)], False),
+    ([failing(30, 37, FULL_DISK)], False),
+])
+def test_a_bad_row_must_not_be_removed_before_a_resume(tmp_path, attempts, warns):
+    assert ('add or remove rows' in text_of(write_log(tmp_path, ''.join(attempts)))) == warns
+
+
 def test_an_unknown_count_is_not_given_as_zero(tmp_path):
     lines = attempt(tmp_path / 'run', end=60) / 'logging.jsonl'
     lines.write_text(''.join(lines.read_text().splitlines(True)[4:-1:5]))

@@ -60,7 +60,7 @@ def conclude(run: RunFacts, blame: Blame) -> tuple[Diagnosis, Situation]:
         health=check_health(run, state, blame.clues, timeline, situation),
         attempts=tuple(map(_in_brief, outcomes, [None, *run.earlier], failures)),
         series=series,
-        way_back=find_way_back(outcomes, remedies[:_MOST_REMEDIES], situation)), situation
+        way_back=find_way_back(outcomes, series, remedies[:_MOST_REMEDIES], situation)), situation
 
 
 def _outcome(run: RunFacts, blamed: Clue | None) -> Outcome:

@@ -12,7 +12,7 @@ from . import _situation as asks
 from ._attempts import Outcome, changed_flags, knows_last_step
 from ._clues import Clue, Sentence
 from ._effects import Effect, Flags, changed, changed_variables, drops_learning_rate, effect_of, new_packages
-from ._findings import Finding, WayBack, quote, shown
+from ._findings import Finding, Series, WayBack, quote, shown
 from ._settings import as_flag
 from ._situation import Situation
 from ._table import changes_of, in_full
@@ -30,7 +30,8 @@ class _Remedy(NamedTuple):
     effect: Effect
 
 
-def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], situation: Situation) -> WayBack | None:
+def find_way_back(outcomes: Sequence[Outcome], series: Series | None, remedies: Sequence[Sentence],
+                  situation: Situation) -> WayBack | None:
     """`remedies` are those that the report lists."""
     last, checkpoint = outcomes[-1], usable_checkpoint(outcomes)
     launch, has_failed = last.run.launch, last.blamed is not None
@@ -48,6 +49,7 @@ def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], sit
     is_exact = knows_last_step(furthest.run) and not resumes_again
     keeps_order = effect_of(changes, launch._replace(keeps_batch_size=False)) != Effect.ORDER
     keeps_order = keeps_order and not ((start and last.run.start or resumes_again) and _NO_SKIP in launch.flags)
+    blames_a_row = last.blamed is not None and last.blamed.cause.is_data or series is not None and series.is_data
     remarks = [
         *_about_the_end(last),
         *_about_the_checkpoint(outcomes, checkpoint, start, is_unplaced),
@@ -55,6 +57,7 @@ def find_way_back(outcomes: Sequence[Outcome], remedies: Sequence[Sentence], sit
         *(shown('way_back.needs_package', package=name) for name in new_packages(launch, changes)),
         *([shown('way_back.rows_repeat', step=start.step)] if start and not keeps_order else []),
         *([shown('way_back.rows_may_repeat')] if resumes_again and not keeps_order else []),
+        *([shown('way_back.keep_the_rows')] if start and keeps_order and blames_a_row else []),
         *([shown('way_back.other_learning_rate')] if drops_learning_rate(launch, changes) else []),
         *_about_the_command(launch),
     ]

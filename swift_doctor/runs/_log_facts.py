@@ -76,11 +76,11 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
 def _bar_was_closed(log: Log) -> bool:
     """If Python gets to exit, tqdm draws its bar once more, with the true step.
 
-    ms-swift also prints the tracebacks of errors that it survives, so there it takes its own last words.
+    ms-swift also prints the tracebacks of errors that it survives, so in its log the bar must follow its last words.
     """
     end = log.ending.find(_RETURNED if ':swift]' in log.opening else 'Traceback (most')
-    return end >= 0 and any(
-        (int(bar[1]), int(bar[2])) == (log.step, log.total) for bar in BAR.finditer(log.ending, end))
+    later = [(int(bar[1]), int(bar[2])) for bar in BAR.finditer(log.ending, end)] if end >= 0 else []
+    return (log.step, log.total) in later
 
 
 def _rows(log: Log, words: str) -> LoggedRows:
