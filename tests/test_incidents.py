@@ -1,5 +1,6 @@
 """Real runs that die, hang or go NaN, and what `explain` makes of them."""
 import pytest
+import re
 import signal
 
 from . import plants
@@ -92,6 +93,20 @@ def test_training_on_the_cpu_unasked(train):
     run = train(use_cpu=False, env={'CUDA_VISIBLE_DEVICES': ''})
     assert 'training on the CPU' in run.ok().console and run.records('cpu_fallback')[0]['reason'] in run.console
     assert 'training on the CPU' not in train().ok().console
+
+
+def test_the_console_of_a_stock_run_shows_the_cpu_unless_it_was_asked_for(train, tmp_path):
+    console = train(stock=True, use_cpu=False, max_steps=1, env={'CUDA_VISIBLE_DEVICES': ''}).ok().console
+    waiting = re.match(r'(?s).*?Train: +0%.*?\]', console)[0]
+
+    def kind(text):
+        (tmp_path / 'run.log').write_text(text, encoding='utf-8')
+        return (explained(tmp_path / 'run.log')['failure'] or {}).get('kind')
+
+    assert kind(waiting) == 'cpu_fallback'
+    assert kind(waiting.replace('use_cpu=False', 'use_cpu=True')) is None
+    assert kind(waiting.replace('device_map=None', 'device_map=cpu')) is None  # The trainer may move it to a GPU.
+    assert kind(waiting[waiting.index('model_kwargs: '):]) is None  # Without the arguments, either may be so.
 
 
 def test_a_run_still_going(train):

@@ -67,7 +67,7 @@ ENGLISH = {
         'The steps get other rows than before. So in this epoch, some rows from the steps up to {step} repeat, and '
         'others are never seen. To avoid that, start again without the checkpoint.',
     'way_back.keep_the_rows':
-        'Mend a bad row in place. If you add or remove rows, the steps get other rows than before: some repeat, and '
+        'Fix a bad row in place. If you add or remove rows, the steps get other rows than before: some repeat, and '
         'others are never seen.',
     'way_back.rows_may_repeat': 'The steps get other rows than before. So some rows repeat, and others are never seen.',
     'way_back.resume_again':

@@ -108,7 +108,10 @@ def cpu_reason(log: Log) -> str | None:
     """A tag settles it. `--use_cpu true` in such a log is only the advice in the words before the tag."""
     if 'cpu_notice' in log.facts:
         return readable(log.facts['cpu_notice'][0]).rstrip('.')
-    lines = [log.facts[name][0] for name in ('cpu_warning', 'old_driver', 'no_gpu') if name in log.facts]
+    signs = ['cpu_warning', 'old_driver', 'no_gpu']
+    if log._printed.arguments.get('device_map') == 'None':  # Then ms-swift takes the CPU only if it sees no GPU.
+        signs.append('model_on_cpu')
+    lines = [log.facts[name][0] for name in signs if name in log.facts]
     return readable(lines[0]) if lines and 'use_cpu' not in log.facts else None
 
 

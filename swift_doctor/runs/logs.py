@@ -34,6 +34,7 @@ _MOST_UNLABELLED_BARS = 16  # A run has a few. The limit keeps a log of ever new
 _FACTS = {
     'old_driver': r'driver on your system is too old[^.\n]{0,60}',
     'no_gpu': r'n_gpu(?:: |=)0\b',
+    'model_on_cpu': r"model_kwargs: \{'device_map': 'cpu'",
     'use_cpu': r'''use_cpu(?:=|['"]: | )[Tt]rue''',
     'kernel_warning': r'Detected kernel version',
     'other_attention': r'''attn_impl(?:=|['"]: | )['"]?(?:flash|eager)''',
