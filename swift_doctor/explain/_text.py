@@ -94,6 +94,10 @@ def _heading(diagnosis: Diagnosis) -> str:
     source, state = one_line(listed(diagnosis.origin.names), _SOURCE_CHARS), say(f'state.{diagnosis.state}')
     if diagnosis.step is None:
         return say('run.state', source=source, state=state)
+    if diagnosis.state == 'failed' and not diagnosis.step_is_exact:  # The other states say so themselves.
+        if not diagnosis.max_steps:
+            return say('run.state_past', source=source, state=state, step=diagnosis.step)
+        return say('run.state_past_of', source=source, state=state, step=diagnosis.step, total=diagnosis.max_steps)
     if not diagnosis.max_steps:
         return say('run.state_at', source=source, state=state, step=diagnosis.step)
     return say('run.state_at_of', source=source, state=state, step=diagnosis.step, total=diagnosis.max_steps)
