@@ -17,6 +17,7 @@ from itertools import cycle, permutations
 from pathlib import Path
 from scipy.stats import bootstrap
 from tqdm import trange
+from typing import NamedTuple
 
 from swift_doctor.demo._launch import SftRun, patched_copy, stock_copy
 from swift_doctor.demo.workload import CPU_FLAGS
@@ -27,27 +28,32 @@ _WARM_UP = 5  # steps
 _PAUSE_SECONDS = 0.02  # The threads of the last run spin for a moment before they sleep.
 
 
+class Step(NamedTuple):
+    seconds: float
+    peak_mb: float  # of the run so far
+
+
 @contextmanager
-def stepping(run: SftRun) -> Iterator[Callable[[], float]]:
-    """Gives a function that lets the run make one step, and returns the seconds that it took."""
+def stepping(run: SftRun) -> Iterator[Callable[[], Step]]:
+    """Gives a function that lets the run make one step."""
     own, theirs = multiprocessing.Pipe()
     log, environment = run.output_dir.with_suffix('.log'), {**run.environment, 'BENCHMARK_PIPE': str(theirs.fileno())}
     with theirs, log.open('w') as console:
         process = subprocess.Popen(
             run.command, env=environment, stdout=console, stderr=console, pass_fds=[theirs.fileno()])
 
-    def wait() -> None:
+    def wait() -> float:
         try:
-            own.recv()
+            return own.recv()
         except (EOFError, ConnectionError):
             raise RuntimeError(f'{run.output_dir.name} failed:\n{log.read_text(errors="replace")[-3000:]}') from None
 
-    def step() -> float:
+    def step() -> Step:
         time.sleep(_PAUSE_SECONDS)
         start = time.perf_counter()
         own.send('go')
-        wait()
-        return time.perf_counter() - start
+        peak_mb = wait()
+        return Step(time.perf_counter() - start, peak_mb)
 
     with process:
         try:
@@ -82,10 +88,13 @@ def main() -> None:
         step = {name: stack.enter_context(stepping(run)) for name, run in runs.items()}
         orders = cycle(permutations(runs))
         turns = [{name: step[name]() for name in next(orders)} for _ in trange(_WARM_UP + args.steps, disable=None)]
-    seconds = {name: np.array([turn[name] for turn in turns[_WARM_UP:]]) for name in runs}
-    print_table(['Variant', 'Mean seconds per step', 'Speed over stock'],
-                [[name, f'{own.mean():.4f}', '' if name == 'stock' else speed_over(seconds['stock'], own)]
-                 for name, own in seconds.items()])
+    seconds = {name: np.array([turn[name].seconds for turn in turns[_WARM_UP:]]) for name in runs}
+    print_table(['Variant', 'Mean seconds per step', 'Speed over stock', 'Peak MB'], [[
+        name,
+        f'{own.mean():.4f}',
+        '' if name == 'stock' else speed_over(seconds['stock'], own),
+        f'{turns[-1][name].peak_mb:.0f}',
+    ] for name, own in seconds.items()])
 
 
 if __name__ == '__main__':

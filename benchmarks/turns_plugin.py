@@ -1,7 +1,8 @@
-"""For `--external_plugins`: after each step, the run waits until `benchmarks.step_by_step` gives it the next turn."""
+"""For `benchmarks.step_by_step`: after each step, the run sends its peak MB, and waits for its next turn."""
 from __future__ import annotations
 
 import os
+import resource
 from multiprocessing.connection import Connection
 from transformers.trainer_callback import CallbackHandler
 from typing import Any
@@ -12,7 +13,7 @@ _on_step_end = CallbackHandler.on_step_end
 
 def _wait_after_the_step(*args: Any, **kwargs: Any) -> Any:
     control = _on_step_end(*args, **kwargs)
-    _benchmark.send('done')
+    _benchmark.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
     _benchmark.recv()
     return control
 
