@@ -1,29 +1,30 @@
 """A small difference in step time between stock and patched `swift sft`, on a machine whose own speed drifts.
 
-The runs are alive together and take turns, one step each, so the drift hits all alike. A second stock run shows what
-noise is left.
+The runs are alive together and take turns, one step each, so the drift hits all alike. There are several of each
+kind: two equal runs can differ for their whole life, by how much memory glibc happens to give back in each step.
 """
 from __future__ import annotations
 
 import argparse
 import multiprocessing
-import numpy as np
+import random
+import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import cycle, permutations
 from pathlib import Path
-from scipy.stats import bootstrap
 from tqdm import trange
 from typing import NamedTuple
 
 from swift_doctor.demo._launch import SftRun, patched_copy, stock_copy
 from swift_doctor.demo.workload import CPU_FLAGS
-from .common import print_table
+from .common import print_table, spread
 from .workloads import WORKLOADS
 
+_KEEP_MEMORY = {'MALLOC_MMAP_THRESHOLD_': str(32 << 20), 'MALLOC_TRIM_THRESHOLD_': str(1 << 30)}
 _WARM_UP = 5  # steps
 _PAUSE_SECONDS = 0.02  # The threads of the last run spin for a moment before they sleep.
 
@@ -63,38 +64,42 @@ def stepping(run: SftRun) -> Iterator[Callable[[], Step]]:
             process.kill()
 
 
-def speed_over(stock: np.ndarray, own: np.ndarray) -> str:
-    """Of all steps together, with its 95% interval."""
-
-    def ratio(theirs: np.ndarray, ours: np.ndarray, axis: int = -1) -> np.ndarray:
-        return theirs.sum(axis) / ours.sum(axis)
-
-    low, high = bootstrap((stock, own), ratio, paired=True, method='percentile').confidence_interval
-    return f'{ratio(stock, own):.3f} ({low:.3f}-{high:.3f})'
+def in_turns(runs: Sequence[SftRun], steps: int) -> dict[Path, list[Step]]:
+    """The steps of each, by its folder."""
+    made: dict[Path, list[Step]] = {run.output_dir: [] for run in runs}
+    with ExitStack() as stack:
+        players = [(run.output_dir, stack.enter_context(stepping(run))) for run in runs]
+        for turn in trange(steps, disable=None):
+            for folder, step in random.Random(turn).sample(players, len(players)):
+                made[folder].append(step())
+    return made
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('workload', choices=WORKLOADS)
-    parser.add_argument('--steps', type=int, default=600)
+    parser.add_argument('--steps', type=int, default=60)
+    parser.add_argument('--runs', type=int, default=5, help='of each kind')
+    parser.add_argument('--keep-memory', action='store_true', help='glibc keeps freed memory, in all runs')
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        folder = Path(scratch)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, variables = Path(scratch), _KEEP_MEMORY if args.keep_memory else {}
         flags = {**CPU_FLAGS, **WORKLOADS[args.workload](folder, 1 + _WARM_UP + args.steps), 'max_length': 8192}
         flags.update(external_plugins=Path(__file__).with_name('turns_plugin.py'))
-        stock = stock_copy(folder / 'stock-swift')
-        copies = {'stock': stock, 'patched': patched_copy(folder / 'patched-swift'), 'stock again': stock}
-        runs = {name: SftRun(copy, folder / name, flags, inherit_settings=False) for name, copy in copies.items()}
-        step = {name: stack.enter_context(stepping(run)) for name, run in runs.items()}
-        orders = cycle(permutations(runs))
-        turns = [{name: step[name]() for name in next(orders)} for _ in trange(_WARM_UP + args.steps, disable=None)]
-    seconds = {name: np.array([turn[name].seconds for turn in turns[_WARM_UP:]]) for name in runs}
-    print_table(['Variant', 'Mean seconds per step', 'Speed over stock', 'Peak MB'], [[
-        name,
-        f'{own.mean():.4f}',
-        '' if name == 'stock' else speed_over(seconds['stock'], own),
-        f'{turns[-1][name].peak_mb:.0f}',
-    ] for name, own in seconds.items()])
+        runs = [
+            SftRun(copy, folder / f'{copy.name}{number}', flags, variables, inherit_settings=False)
+            for copy in (stock_copy(folder / 'stock'), patched_copy(folder / 'patched')) for number in range(args.runs)
+        ]
+        made = in_turns(runs, _WARM_UP + args.steps)
+    seconds, peaks = defaultdict(list), defaultdict(list)
+    for run in runs:
+        steps = made[run.output_dir][_WARM_UP:]
+        seconds[run.copy.name].append(statistics.mean(step.seconds for step in steps))
+        peaks[run.copy.name].append(steps[-1].peak_mb)
+    stock = statistics.median(seconds['stock'])
+    rows = [[name, spread(own, 4), spread([stock / each for each in own]), spread(peaks[name], 0)]
+            for name, own in seconds.items()]  # yapf: disable
+    print_table(['Variant', 'Seconds per step', "Speed over stock's median", 'Peak MB'], rows)
 
 
 if __name__ == '__main__':
