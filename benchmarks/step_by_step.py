@@ -79,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('workload', choices=WORKLOADS)
     parser.add_argument('--steps', type=int, default=60)
-    parser.add_argument('--runs', type=int, default=5, help='of each kind')
+    parser.add_argument('--runs', type=int, default=4, help='of each kind')
     parser.add_argument('--keep-memory', action='store_true', help='glibc keeps freed memory, in all runs')
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
