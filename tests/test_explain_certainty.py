@@ -38,6 +38,11 @@ FAST = bars([0, 1, 5, 9, 13, 17, 21], 0.03)
     (opening() + bars(range(22), 0.1) + '\nKilled\n', 22, False),
     (opening() + bars([0, 1, 7, 14, 21], 4) + '\nKilled\n', 22, False),  # TQDM_MININTERVAL
     (opening(500) + bars([0, 501], 2, start=500) + '\nKilled\n', 502, False),  # tqdm takes the jump for speed.
+    (opening(500) + bars([0], 2) + '\nKilled\n', 501, False),  # It may have drawn none of the steps since the resume.
+    (opening(500) + bars([0], 2) + RETURNED + KEY_ERROR + bars([0], 2) + '\n', 501, True),
+    # A resume logs as often as its checkpoint says, whatever its arguments say.
+    (opening(500, logging_steps=1) + bars([0, 505], 0.03, start=500) + metrics(505) + '\nKilled\n', 506, False),
+    (opening(500, logging_steps=1) + bars([0], 2) + metrics(501) + metrics(502) + '\nKilled\n', 503, True),
     (opening() + FAST + '\n' + KEY_ERROR + bars([23], 0.03) + '\nKilled\n', 24, False),  # It has survived that error.
     (opening() + FAST + RETURNED + KEY_ERROR + bars([23], 0.03) + '\n', 24, True),  # Python closes the bar at its exit.
     (opening(logging_steps=1) + FAST + metrics(21) + '\nKilled\n', 22, True),
@@ -51,6 +56,12 @@ def test_a_bar_may_have_left_out_the_last_steps(tmp_path, text, step, is_exact):
     assert report['way_back']['steps_lost_is_exact'] == is_exact
     assert ('or later' in text_of(log), f'at least {step - 1} of' in text_of(log)) == (not is_exact, not is_exact)
     assert report['step_is_exact'] == is_exact
+
+
+def test_a_bar_at_zero_shows_no_step_of_a_resume_from_a_renamed_checkpoint(tmp_path):
+    text = opening(resume_from_checkpoint='/gone/last') + bars([0], 2) + '\nKilled\n'
+    report = explained(write_log(tmp_path, text))
+    assert not report['step_is_exact'] and not report['failure']['step_is_exact']
 
 
 def test_fast_bars_that_stop_at_one_step_say_nothing_about_the_data(tmp_path):

@@ -155,7 +155,12 @@ def shows_last_step(log: LogFacts) -> bool:
         return False
     if log.step_is_final or log.step == log.total:
         return True
-    return not _has_gaps(log) and (_logs_every_step(log) or log.steps.bars._keeps_up())
+    return not _has_gaps(log) and (_logs_every_step(log) or _bar_keeps_up(log))
+
+
+def _bar_keeps_up(log: LogFacts) -> bool:
+    """A bar still at 0 does not show the pace. A fresh run logs its first step anyway, but a resume does not."""
+    return log.steps.bars._keeps_up() and (bool(log.steps.bars.steps) or not log.is_resumed)
 
 
 def _shows_every_step(log: LogFacts) -> bool:
@@ -164,7 +169,7 @@ def _shows_every_step(log: LogFacts) -> bool:
 
 def _logs_every_step(log: LogFacts) -> bool:
     recent = log.steps.metrics.steps[-_RECENT_METRIC_LINES:]
-    if recent and log.logging_steps == 1:
+    if recent and log.logging_steps == 1 and not log.is_resumed:
         return True
     return {later - earlier for earlier, later in zip(recent, recent[1:])} == {1}
 

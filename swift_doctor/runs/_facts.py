@@ -282,7 +282,8 @@ class LogFacts(NamedTuple):
     cache_flushes: int = 0  # how often DeepSpeed has warned of them
     silent_seconds: float = 0.  # since its file was written
     step_is_final: bool = False  # Something that was written after training stopped has `step`.
-    logging_steps: int | None = None
+    logging_steps: int | None = None  # as its arguments say; a resume keeps that of its checkpoint
+    is_resumed: bool = False
 
 
 class ReplayedBatches(NamedTuple):

@@ -70,7 +70,13 @@ def log_facts(log: Log, signs: Iterable[str]) -> LogFacts:
         is_patched='patched' in log.facts,
         silent_seconds=log.silent_seconds,
         step_is_final=bool(done) or log.finished or log.returned_at is not None or _bar_was_closed(log),
-        logging_steps=int(logging_steps) if re.fullmatch('[0-9]{1,9}', logging_steps) else None)
+        logging_steps=int(logging_steps) if re.fullmatch('[0-9]{1,9}', logging_steps) else None,
+        is_resumed=_is_resumed(log))
+
+
+def _is_resumed(log: Log) -> bool:
+    """Also from a link or a renamed copy, whose name has no step."""
+    return 'resumed' in log.facts or log._printed.arguments.get('resume_from_checkpoint', '') not in ('', 'None')
 
 
 def _bar_was_closed(log: Log) -> bool:
@@ -80,7 +86,9 @@ def _bar_was_closed(log: Log) -> bool:
     """
     end = log.ending.find(_RETURNED if ':swift]' in log.opening else 'Traceback (most')
     later = [(int(bar[1]), int(bar[2])) for bar in BAR.finditer(log.ending, end)] if end >= 0 else []
-    return (log.step, log.total) in later
+    # The bar of a resume stays at 0 until a step ends.
+    drawn = 0 if log.bars.step == 0 and not log.metrics.steps else log.step
+    return (drawn, log.total) in later
 
 
 def _rows(log: Log, words: str) -> LoggedRows:
