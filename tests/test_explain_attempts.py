@@ -175,7 +175,7 @@ def resumed(start, step, ending=traceback(OOM)):
      False),
     ([(0, 21, 'Killed\n'), (10, 21, 'Killed\n')], 'pause', False),
     ([(0, 21), (10, 21)], 'same_step', True),
-    ([(0, 21, 'Killed\n'), (20, 21, 'Killed\n')], 'same_step', True),
+    ([(0, 21, 'Killed\n'), (20, 21, 'Killed\n')], None, None),  # A bar at 0 may have left out steps.
     ([(0, 25), (20, 33)], None, None),
     ([(0, 37, 'Killed\n'), (30, 37)], None, None),
 ])  # yapf: disable

@@ -64,6 +64,15 @@ def test_a_bar_at_zero_shows_no_step_of_a_resume_from_a_renamed_checkpoint(tmp_p
     assert not report['step_is_exact'] and not report['failure']['step_is_exact']
 
 
+@pytest.mark.parametrize('pause', ['save', 'eval'])
+def test_no_pause_is_due_at_the_step_that_a_resume_starts_from(tmp_path, pause):
+    flags = {f'{pause}_strategy': 'steps', f'{pause}_steps': 10}
+    crash = RETURNED + traceback('KeyError: 7', function='helper')  # It could be in a step or in a pause.
+    text = opening(20, **flags) + bars([0], 2) + crash + bars([0], 2) + '\n'
+    failure = explained(write_log(tmp_path, text))['failure']
+    assert (failure['step'], failure['step_is_exact']) == (21, True)
+
+
 def test_fast_bars_that_stop_at_one_step_say_nothing_about_the_data(tmp_path):
     second = opening(10) + bars([0, 13, 17, 21], 0.03, start=10) + RETURNED + KEY_ERROR
     assert explained(write_log(tmp_path, opening() + FAST + RETURNED + KEY_ERROR + second))['series'] is None
