@@ -144,8 +144,8 @@ def _why_idle(run: Run) -> Optional[str]:
     trainer, settings = run.trainer, run.settings
     if not settings.padding_free:
         return 'SWIFT_PADDING_FREE=0'
-    if settings.guard != 'auto' or run.guard is None:  # Only then are cuDNN's shapes bounded.
-        return 'it needs SWIFT_SDPA_GUARD=auto'
+    if not settings.prevents or run.guard is None:
+        return 'it needs SWIFT_SDPA_GUARD=no_cudnn or SWIFT_SDPA_GUARD=auto'
     if trainer.template.padding_free:
         return 'ms-swift flattens the batches itself'
     if type(trainer).__name__ != 'Seq2SeqTrainer' or not is_proven_trainer(trainer):

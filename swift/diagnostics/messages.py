@@ -10,6 +10,8 @@ from ._schema import Notice
 from ._signals import let_signals_through
 
 _Result = TypeVar('_Result')
+_ON = ('1', 'true', 'on', 'yes', 'y', 'enable', 'enabled', 'auto')
+_OFF = ('0', 'false', 'off', 'no', 'n', 'disable', 'disabled', 'none')
 
 # A child of ms-swift's logger, whose handlers and level it takes.
 logger = logging.getLogger('swift.diagnostics')  # feature: prevention or incidents
@@ -58,9 +60,11 @@ def never_raises(function: Callable[..., _Result], consequence: str) -> Callable
 
 
 def read_choice(name: str, choices: Sequence[str]) -> str:
-    """Reads an environment variable whose default is its first choice."""
+    """Reads an environment variable whose default is its first choice. Any usual word for on or off will do."""
     value = os.environ.get(name, '').strip().lower() or choices[0]
-    if value in choices:
-        return value
+    synonyms = next((words for words in (_ON, _OFF) if value in words), ())
+    for word in (value, value.replace('-', '_'), *synonyms):
+        if word in choices:
+            return word
     warn(f'{name}={value!r} is not one of {", ".join(choices)}; using {choices[0]}')
     return choices[0]

@@ -78,7 +78,8 @@ class PlanBudget:
         self._announced = True
         if self._refused:
             logger.info(f'Attention shapes keep changing, and cuDNN would build a plan for each: from micro-batch '
-                        f'{self._batches} on, only shapes that recur may use it ({MAX_SHAPES} at most).')
+                        f'{self._batches} on, it gets only shapes that recur ({MAX_SHAPES} at most), and long rows, '
+                        'which are filled up to a few lengths.')
         else:
             logger.info(f'Attention has few shapes ({len(self.admitted)} in {self._batches} micro-batches), so their '
                         f'plans pay off: cuDNN stays available to them (to {MAX_SHAPES} shapes at most).')
@@ -99,4 +100,4 @@ class _FixedBudget(PlanBudget):
 
     def announce(self) -> None:
         if self.admitted:
-            logger.info(f'Only the first {len(self.admitted)} attention shape(s) could use cuDNN.')
+            logger.info(f'Only the first {len(self.admitted)} attention shape(s), and long rows, could use cuDNN.')

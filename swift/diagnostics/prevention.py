@@ -1,6 +1,6 @@
 # Copyright (c) ModelScope Contributors. All rights reserved.
 # diagnostics: prevention
-"""What SWIFT_SDPA_GUARD=auto adds to recovery: few cuDNN plans, and no mask where none is needed."""
+"""What SWIFT_SDPA_GUARD=auto and no_cudnn add to recovery: few cuDNN plans, and no mask where none is needed."""
 from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import List, Optional, Set
@@ -55,15 +55,12 @@ class _NoMask(Listener):
 
 def _install(run: Run, stack: ExitStack) -> List[Listener]:
     trainer = run.trainer
-    if run.guard is None or run.settings.guard != 'auto' or trainer.args.torch_compile:
+    if run.guard is None or not run.settings.prevents or trainer.args.torch_compile:
         return []
-    if not is_proven_trainer(trainer):
-        budget: PlanBudget = _FixedBudget()
-        run.guard.allows_cudnn = budget.allows
-        return [_FewPlans(budget)]
-    budget = PlanBudget(lambda: trainer.model.training)
-    run.guard.allows_cudnn = budget.allows
-    return [_FewPlans(budget), _NoMask(run)]
+    is_proven = is_proven_trainer(trainer)
+    budget = PlanBudget(lambda: trainer.model.training) if is_proven else _FixedBudget()
+    run.guard._follow(budget)
+    return [_FewPlans(budget), _NoMask(run)] if is_proven else [_FewPlans(budget)]
 
 
 with_sdpa_prevention = _alone(_install)  # feature: compatibility

@@ -36,13 +36,17 @@ class SdpaCall(NamedTuple):
     def too_long_for_efficient(self) -> bool:
         return self.mask is not None and max(self.query.shape[-2], self.key.shape[-2]) > _LONGEST_MASKED_ROW
 
+    def _after_autocast(self) -> 'SdpaCall':
+        device = self.query.device.type
+        if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
+            return self
+        cast, dtype = (torch.float32, torch.float16, torch.bfloat16), torch.get_autocast_dtype(device)
+        tensors = [t.to(dtype) if t is not None and t.dtype in cast else t for t in self._tensors]
+        return SdpaCall._make((*tensors, self.options))
+
     def portable(self) -> 'SdpaCall':
         """The same call, in a form that any kernel can redo later, outside autocast."""
-        call, device = self, self.query.device.type
-        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
-            cast, dtype = (torch.float32, torch.float16, torch.bfloat16), torch.get_autocast_dtype(device)
-            tensors = [t.to(dtype) if t is not None and t.dtype in cast else t for t in self._tensors]
-            call = SdpaCall._make((*tensors, self.options))
+        call = self._after_autocast()
         if call.options.get('enable_gqa') and not call.flash_takes_groups():
             # The memory-efficient kernel refuses grouped queries before torch 2.14, which would leave only math.
             key, value = (t.repeat_interleave(call.query.shape[-3] // t.shape[-3], -3) for t in (call.key, call.value))

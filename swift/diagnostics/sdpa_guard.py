@@ -5,12 +5,16 @@ import torch
 import torch.nn.functional as F
 from contextlib import ExitStack, contextmanager, nullcontext
 from torch.backends import cuda
+from torch.compiler import is_compiling
 from torch.overrides import has_torch_function
-from typing import Any, Callable, Iterator, List, TypeVar
+from typing import Any, Callable, Iterator, List, Optional, TypeVar
 
+from ._long_rows import LongShapes, cut_back, filled_up
 from ._schema import Fallback
+from ._sdpa_triage import PASS_ON, WINDOW, Triage
 from ._signals import let_signals_through
 from .device import device_memory, revive
+from .plan_budget import PlanBudget
 from .sdpa_autograd import RedoableSdpa, in_backward
 from .sdpa_call import SdpaCall, is_cudnn_error
 
@@ -25,12 +29,25 @@ class SdpaGuard:
         self.allows_cudnn: Callable[[SdpaCall], bool] = lambda call: True  # feature: prevention
         self.on_fallback: List[Callable[[Fallback], object]] = []
         self._has_guarded = False  # feature: incidents
+        self._long_shapes: Optional[LongShapes] = None  # feature: prevention
+        self._triage = Triage()
+
+    def _follow(self, budget: PlanBudget) -> None:  # feature: prevention
+        """From now on cuDNN gets what the budget allows, and long rows, but no windows."""
+        self.allows_cudnn, self._long_shapes = budget.allows, LongShapes()
+        self._triage.finds_windows = True
 
     def __enter__(self) -> 'SdpaGuard':
 
         def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not self._active:
+            if is_compiling() or not self._active:
                 return self.sdpa(*args, **kwargs)
+            self._has_guarded = True  # feature: incidents
+            verdict = self._triage.at_a_glance(*args, **kwargs)
+            if verdict is PASS_ON:
+                return self.sdpa(*args, **kwargs)
+            if verdict is WINDOW:  # feature: prevention
+                return self._attend_to_a_window(*args, **kwargs)
             call = _bind(*args, **kwargs)
             with self._out_of_sight() if has_torch_function(call._tensors) else nullcontext():
                 return self._attend(call.portable()) if _is_ordinary(call) else self.sdpa(*args, **kwargs)
@@ -52,6 +69,7 @@ class SdpaGuard:
 
     def end_batch(self) -> None:
         """Call when no backward is pending: only then may calls change route. See Note [One node for every kernel]."""
+        self._triage.look_at(self.sdpa)
         if self.off_cudnn:
             self._settled = True
             cuda.enable_cudnn_sdp(False)
@@ -66,19 +84,34 @@ class SdpaGuard:
             if was_ours:
                 _swap(self.sdpa, self._wrapper)
 
+    def _attend_to_a_window(self, *args: Any, **kwargs: Any) -> torch.Tensor:  # feature: prevention
+        """`SdpaCall.without_cudnn`, at a fraction of its cost."""
+        was_enabled = cuda.cudnn_sdp_enabled()
+        cuda.enable_cudnn_sdp(False)
+        try:
+            return self.sdpa(*args, **kwargs)
+        finally:
+            cuda.enable_cudnn_sdp(was_enabled)
+
     def _attend(self, call: SdpaCall) -> torch.Tensor:
-        self._has_guarded = True  # feature: incidents
-
-        def attend() -> torch.Tensor:
-            return self.sdpa(*call._tensors, **call.options)
-
         # No other kernel could redo cuDNN's dropout mask in backward, so dropout never goes there.
-        # without prevention: if self._settled or call.options['dropout_p']:
-        if self._settled or call.options['dropout_p'] or not self.allows_cudnn(call):
-            return call.without_cudnn(attend)
+        if self._settled or call.options['dropout_p'] or not self._triage.would_use_cudnn(call):
+            return self._attend_elsewhere(call)
+        if not self.allows_cudnn(call):  # feature: prevention
+            length = None if self._long_shapes is None else self._long_shapes.length_for(call)
+            if length is None:
+                return self._attend_elsewhere(call)
+            return cut_back(self._attend_on_cudnn(filled_up(call, length)), call.query.shape[2])
+        return self._attend_on_cudnn(call)
+
+    def _attend_elsewhere(self, call: SdpaCall) -> torch.Tensor:
+        return call.without_cudnn(lambda: self.sdpa(*call._tensors, **call.options))
+
+    def _attend_on_cudnn(self, call: SdpaCall) -> torch.Tensor:
         if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in call._tensors):
             return RedoableSdpa.apply(self, call.options, *call._tensors)
-        return self.run(call, 'recompute' if in_backward() else 'forward', attend)
+        stage = 'recompute' if in_backward() else 'forward'
+        return self.run(call, stage, lambda: self.sdpa(*call._tensors, **call.options))
 
     def run(self, call: SdpaCall, stage: str, work: Callable[[], _Result]) -> _Result:
         """Runs `work`, and once more on another kernel if cuDNN fails in it."""

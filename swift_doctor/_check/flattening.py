@@ -20,7 +20,7 @@ def is_patched() -> bool:
 def patch_would_flatten(replay: Replay) -> bool:
     """Unless the user's own code keeps it from that, which only the run can tell."""
     variables, args, model = Settings(), _as_in_the_trainer(replay), replay.pipeline.template.model_info
-    if not (variables.enabled and variables.padding_free and variables.guard == 'auto'):
+    if not (variables.enabled and variables.padding_free and variables.prevents):
         return False
     if replay.settings.command == 'rlhf' or replay.args.padding_free or replay.schedule.batch_size == 1:
         return False
