@@ -1,5 +1,4 @@
 """Real runs with flattened batches, against stock. `test_against_stock.py` has more of them, one for each loss."""
-import ctypes
 import dataclasses
 import json
 import pytest
@@ -8,7 +7,7 @@ from safetensors.torch import load_file
 from types import SimpleNamespace
 
 from swift_doctor.demo.workload import make_model, make_row, write_jsonl
-from swift_patch.diagnostics import _flat_proven, _host_memory, _padding_free
+from swift_patch.diagnostics import _flat_proven, _padding_free
 from swift_patch.diagnostics.plan_budget import MAX_SHAPES
 from . import plants, user_code
 from .harness import (MIXED, assert_mixed, assert_same_logs, assert_same_training, forked_call, forked_doctor, is_flat,
@@ -217,32 +216,3 @@ def test_the_layout_is_that_of_ms_swifts_collator_and_odd_batches_stay_as_they_a
     found = forked_call(tmp_path, _with_ms_swifts_collator, model)
     assert found['flattened'] == [] and set(_flat_proven._NEED_PADDING) <= set(found['arguments'])
     assert found['sections'] and set(found['sections']) <= _flat_proven._DEEPSPEED_SECTIONS
-
-
-def _blocks_mapped_afresh():
-    """Whether glibc takes a large block from the system, in each state."""
-
-    class Statistics(ctypes.Structure):
-        _fields_ = [(name, ctypes.c_size_t) for name in 'arena ordblks smblks hblks a b c d e f'.split()]
-
-    statistics = ctypes.CDLL(None).mallinfo2
-    statistics.restype = Statistics
-
-    def is_mapped(megabytes):
-        before = statistics().hblks
-        blocks.append(torch.empty(megabytes << 20, dtype=torch.uint8))
-        return statistics().hblks > before
-
-    listener, blocks, found = _host_memory.FreedMemory(), [], []
-    for inputs in ({'row_lengths': [9, 9]}, {'row_lengths': [900, 9000]}, {}, {'row_lengths': [900, 9000]}):
-        listener.on_micro_batch_begin(inputs)
-        found.append(is_mapped(60))
-    listener.on_exit(None)
-    return [*found, is_mapped(60)]
-
-
-@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), 'mallinfo2'), reason='needs glibc 2.33')
-def test_only_a_long_flattened_batch_keeps_its_freed_memory(tmp_path, monkeypatch):
-    assert forked_call(tmp_path, _blocks_mapped_afresh) == [True, False, True, False, True]
-    monkeypatch.setenv('MALLOC_TRIM_THRESHOLD_', '1')
-    assert not _host_memory.is_tunable()

@@ -9,8 +9,7 @@ import torch
 from importlib import import_module
 from typing import Any, Iterator, Mapping, Optional
 
-from ._events import Inputs
-from ._proven import unlisted_choice, why_unproven
+from ._proven import unlisted_choice
 from .causal_mask import exact_model_types
 
 # In these, only attention joins one position to another. Convolutions and linear attention would run into the next row.
@@ -26,6 +25,7 @@ _NEED_PADDING = (
     'ddp_static_graph',  # The number of attention calls changes.
     'parallelism_config',  # It can cut a row into equal parts.
 )
+_DEVICE_TYPES = ('cpu', 'cuda')
 _ZERO_STAGES = (2, 3)
 # Those of a DeepSpeed config that leave the batch alone. Others cut, split or drop its tokens.
 _DEEPSPEED_SECTIONS = frozenset({
@@ -33,9 +33,6 @@ _DEEPSPEED_SECTIONS = frozenset({
     'train_batch_size', 'train_micro_batch_size_per_gpu', 'wall_clock_breakdown', 'zero_allow_untested_optimizer',
     'zero_force_ds_cpu_optimizer', 'zero_optimization'
 })
-# Parts of the names of the methods that see a batch after it is flattened.
-_SEE_THE_BATCH = ('batch_samples', 'items_in_batch', 'training_step', 'prepare_input', 'prepare_logits', 'cu_seqlens',
-                  'packing_row')
 
 
 def why_padded_by_settings(args: Any, template: Any, model_type: str) -> Optional[str]:
@@ -69,10 +66,10 @@ def _settings_in_the_way(args: Any, template: Any, model_type: str) -> Iterator[
         yield choice
 
 
-def why_padded(trainer: Any, inputs: Inputs) -> Optional[str]:
-    """Of all things. Ask once training has begun, when all hooks are in place."""
+def why_padded(trainer: Any) -> Optional[str]:
+    """Of the settings and the model. The gate has the last word."""
     by_settings = why_padded_by_settings(trainer.args, trainer.template, trainer.model.config.model_type)
-    return by_settings or next(_parts_in_the_way(trainer), None) or why_unproven(trainer, inputs, _SEE_THE_BATCH)
+    return by_settings or next(_parts_in_the_way(trainer), None)
 
 
 def _parts_in_the_way(trainer: Any) -> Iterator[str]:
@@ -80,7 +77,7 @@ def _parts_in_the_way(trainer: Any) -> Iterator[str]:
     model, args = trainer.model, trainer.args
     if model.config._attn_implementation != 'sdpa':
         yield f'{model.config._attn_implementation} attention'
-    if args.device.type not in ('cpu', 'cuda'):
+    if args.device.type not in _DEVICE_TYPES:
         yield f'the device type {args.device.type}'
     devices = set((getattr(model, 'hf_device_map', None) or {}).values())
     if args.n_gpu > 1 or len(devices) > 1 or import_module('swift.utils').is_mp():

@@ -15,8 +15,9 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, Iterator, List, Optional, Sequence, Tuple
 
-MOST_CALLS = 8  # in one layer; on a GPU, starting a call costs as much as the attention of a short row
-_SCORES_WORTH_A_CALL = 128**2  # A further call must spare at least so many.
+from ._flat_prices import CPU_PRICES, Prices
+
+MOST_CALLS = 8  # in one layer
 
 
 def _best_cut(lengths: np.ndarray) -> Tuple[int, int]:
@@ -25,12 +26,12 @@ def _best_cut(lengths: np.ndarray) -> Tuple[int, int]:
     return int(spared.max()), int(spared.argmax()) + 1
 
 
-def group_rows(lengths: np.ndarray) -> List[np.ndarray]:
+def group_rows(lengths: np.ndarray, prices: Prices = CPU_PRICES) -> List[np.ndarray]:
     """The numbers of the rows that share each call."""
     groups = [np.argsort(lengths, kind='stable')]
     while len(groups) < MOST_CALLS:
         (spared, cut), at = max((_best_cut(lengths[group]), at) for at, group in enumerate(groups))
-        if spared < _SCORES_WORTH_A_CALL:
+        if spared < prices.scores_worth_a_call:
             break
         groups[at:at + 1] = np.split(groups[at], [cut])
     return groups
@@ -45,12 +46,12 @@ def _window_mask(width: int, window: Optional[int], device: torch.device) -> Opt
 class _Grouping:
     """Made before the first layer, from lengths that the host has. So no layer waits for the device."""
 
-    def __init__(self, row_lengths: Sequence[int], window: Optional[int], device: torch.device) -> None:
+    def __init__(self, row_lengths: Sequence[int], window: Optional[int], device: torch.device, prices: Prices = CPU_PRICES) -> None:
         lengths = np.array(row_lengths)
         starts = np.cumsum(lengths) - lengths
         sources, is_real = [], []
         self._shapes = []
-        for group in group_rows(lengths):
+        for group in group_rows(lengths, prices):
             own = lengths[group, None]
             columns = np.arange(own.max())
             self._shapes.append((len(group), len(columns)))
@@ -97,11 +98,11 @@ def attention_by_rows() -> Iterator[None]:
 
 
 @contextmanager
-def rows_of(lengths: Sequence[int], device: torch.device) -> Iterator[None]:
+def rows_of(lengths: Sequence[int], device: torch.device, prices: Prices = CPU_PRICES) -> Iterator[None]:
     """Around the forward pass of one row that is made of these, inside `attention_by_rows`."""
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as registry
     build_mask = registry['sdpa']
-    registry.register('sdpa', lambda *args, **request: _Grouping(lengths, request.get('local_size'), device))
+    registry.register('sdpa', lambda *args, **request: _Grouping(lengths, request.get('local_size'), device, prices))
     try:
         yield
     finally:

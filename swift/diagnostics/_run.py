@@ -11,6 +11,7 @@ from ._signals import let_signals_through
 from .messages import warn
 
 if TYPE_CHECKING:
+    from ._gate import Gate  # feature: prevention
     from ._tracker import Tracker  # feature: incidents
     from .sdpa_guard import SdpaGuard
 
@@ -21,6 +22,7 @@ class Run:
     trainer: Any
     settings: Settings
     guard: Optional['SdpaGuard'] = None
+    gate: Optional['Gate'] = None  # feature: prevention
     tracker: Optional['Tracker'] = None  # It holds the records.  # feature: incidents
 
 

@@ -40,7 +40,7 @@ class Kind:  # feature: incidents
     UNWATCHED = 'unwatched'  # Unwatched
     VARIABLES = 'variables'  # Variables
     SKIP = 'skip'  # Skip
-    PADDING_FREE = 'padding_free'  # no fields  # feature: padding_free
+    PADDING_FREE = 'padding_free'  # PaddingFree  # feature: padding_free
 
 
 class Notice(NamedTuple):  # feature: incidents
@@ -51,6 +51,7 @@ class Notice(NamedTuple):  # feature: incidents
     step: Optional[int] = None
     micro: Optional[int] = None
     guard: Optional[str] = None
+    least_positions: Optional[int] = None  # feature: padding_free
 
     def __str__(self) -> str:
         facts = [f'{name}={value}' for name, value in self._asdict().items() if name != 'kind' and value is not None]
@@ -63,12 +64,14 @@ def find_notices(text: str) -> Iterator[Tuple[Notice, 're.Match[str]']]:  # feat
         numbers = {name: int(value) for name, value in facts.items() if value.isdecimal()}
         if 'rank' in numbers:
             step, micro = numbers.get('step'), numbers.get('micro')
-            yield Notice(match[1], numbers['rank'], facts.get('phase'), step, micro, facts.get('guard')), match
+            notice = Notice(match[1], numbers['rank'], facts.get('phase'), step, micro, facts.get('guard'))
+            notice = notice._replace(least_positions=numbers.get('least_positions'))  # feature: padding_free
+            yield notice, match
 
 
-def is_worth_flattening(tokens: Any, positions: Any) -> Any:  # feature: padding_free
+def is_worth_flattening(tokens: Any, positions: Any, least_positions: int) -> Any:  # feature: padding_free
     """Of one padded micro-batch, or of an array of them."""
-    return tokens <= (1 - _LEAST_PADDING) * positions
+    return (positions >= least_positions) & (tokens <= (1 - _LEAST_PADDING) * positions)
 
 
 class Fallback(TypedDict):
@@ -199,6 +202,10 @@ class Stall(TypedDict):  # feature: incidents
 
 class CpuFallback(TypedDict):  # feature: incidents
     reason: str
+
+
+class PaddingFree(TypedDict, total=False):  # feature: padding_free
+    least_positions: int  # A smaller micro-batch keeps its padding. Older records lack it, and have no such limit.
 
 
 class Unwatched(TypedDict):  # feature: incidents

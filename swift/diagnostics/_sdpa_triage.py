@@ -51,6 +51,8 @@ class Triage:
         is_plain = type(query) is type(key) is type(value) is Tensor and not query.is_nested
         if not is_plain or has_torch_function_variadic(query, attn_mask) or _are_functorch_transforms_active():
             return EXAMINE
+        if not (math_sdp_enabled() or cudnn_sdp_enabled()):  # The guard may have turned off the only kernel.
+            return EXAMINE
         if attn_mask is not None:
             if type(attn_mask) is not Tensor or max(query.shape[-2], key.shape[-2]) > _LONGEST_MASKED_ROW:
                 return EXAMINE

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import List, Optional, Set
 
 from ._events import Inputs, Listener
-from ._proven import why_unproven
+from ._gate import gate_of
 from ._run import Run
 from ._trainers import is_proven_trainer
 from .causal_mask import exact_model_types, without_redundant_masks
@@ -31,26 +31,28 @@ class _NoMask(Listener):
     """In training alone: evaluation hands the outputs at all positions to metrics that may be anybody's."""
 
     def __init__(self, run: Run) -> None:
-        self._trainer = run.trainer
-        self._model_types: Optional[Set[str]] = None  # those that go without a mask, once that is decided
+        self._trainer, self._gate = run.trainer, gate_of(run)
+        self._model_types: Optional[Set[str]] = None  # those that go without a mask, once the model has been looked at
 
     def on_loss_begin(self, inputs: Inputs, until_done: ExitStack) -> None:
-        if not self._trainer.model.training:
+        if not self._trainer.model.training or not _may_have_padding(inputs):
             return
         if self._model_types is None:
-            self._model_types = set()  # It stays so if the decision fails.
-            self._model_types = self._decide(inputs)
-        if self._model_types:
+            self._model_types = set()  # It stays so if the look fails.
+            if find_spec('transformers.masking_utils'):
+                self._model_types = exact_model_types(self._trainer.model)
+        if not self._model_types:
+            return
+        if obstacle := self._gate.why_closed(inputs):
+            logger.info(f'The attention mask stays: training without it has not been tested with {obstacle}.')
+            self._model_types = set()
+        else:
             until_done.enter_context(without_redundant_masks(self._model_types))
 
-    def _decide(self, inputs: Inputs) -> Set[str]:
-        model_types = exact_model_types(self._trainer.model)
-        if not model_types or not find_spec('transformers.masking_utils'):
-            return set()
-        if obstacle := why_unproven(self._trainer, inputs):
-            logger.info(f'The attention mask stays: training without it has not been tested with {obstacle}.')
-            return set()
-        return model_types
+
+def _may_have_padding(inputs: Inputs) -> bool:
+    """One row alone has none, and transformers gives it no mask."""
+    return any(key.endswith('attention_mask') and mask is not None and len(mask) > 1 for key, mask in inputs.items())
 
 
 def _install(run: Run, stack: ExitStack) -> List[Listener]:

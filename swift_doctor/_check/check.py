@@ -20,7 +20,7 @@ from .._replay.settings import Settings
 from ..errors import DoctorError
 from ..runs._attempts import read_runs
 from ..runs.discovery import discover
-from .flattening import is_patched, patch_would_flatten
+from .flattening import flattened_from, is_patched
 from .gains import find_gains
 from .plan import Plan, make_plan
 from .problems import broken_lines, find_problems
@@ -76,7 +76,7 @@ def _read(request: Request) -> tuple[Settings, Command | None, str]:
 
 
 def _examine(replay: Replay, request: Request, tell: Tell) -> tuple[Report, Plan | None]:
-    replay.is_flattened = is_patched() and patch_would_flatten(replay)
+    replay.flattened_from = flattened_from(replay) if is_patched() else None
     notes = list(_notes(replay, request.sample))
     if len(replay.train) < len(replay.schedule.first_ranks):
         too_few = say('order.too_few_rows', rows=len(replay.train), ranks=replay.schedule.world_size)
@@ -130,8 +130,10 @@ def _notes(replay: Replay, sample_size: int | None) -> Iterator[str]:
         yield say('check.no_sample')
     if replay.args.padding_free and not str(values.get('attn_impl')).startswith('flash'):
         yield say('check.needs_flash')
-    if replay.is_flattened:
+    if replay.flattened_from is not None:
         yield say('check.flattened')
+    if replay.flattened_from:
+        yield say('check.flattened_from', positions=replay.flattened_from)
     if values.get('split_dataset_ratio') and not values.get('val_dataset') and not replay.args.split_dataset_ratio:
         yield say('check.no_split')
     if replay.lacks_variables:

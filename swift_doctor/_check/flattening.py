@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
+from swift_patch.diagnostics._flat_prices import prices_at
 from swift_patch.diagnostics._flat_proven import why_padded_by_settings
 from swift_patch.diagnostics._settings import Settings
 from .._replay.replay import Replay
@@ -17,8 +18,18 @@ def is_patched() -> bool:
     return all(map(find_spec, ['swift.diagnostics', 'swift.diagnostics._padding_free']))
 
 
-def patch_would_flatten(replay: Replay) -> bool:
-    """Unless the user's own code keeps it from that, which only the run can tell."""
+def flattened_from(replay: Replay) -> int | None:
+    """The least positions of a micro-batch that the patch would flatten, or None if it would flatten none.
+
+    The user's own code can keep it from that, which only the run can tell.
+    """
+    if not _would_flatten(replay):
+        return None
+    speed = None if replay.settings.values.get('use_cpu') else 1  # `check` sees no GPU, so an H100 stands for it.
+    return prices_at(speed, replay.pipeline.template.model_info.config).least_positions
+
+
+def _would_flatten(replay: Replay) -> bool:
     variables, args, model = Settings(), _as_in_the_trainer(replay), replay.pipeline.template.model_info
     if not (variables.enabled and variables.padding_free and variables.prevents):
         return False

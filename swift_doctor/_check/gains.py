@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from .._replay.batches import Batches, Layout, Work, work_of
 from .._replay.order import Order
 from .._replay.replay import Replay
-from .flattening import is_patched, patch_would_flatten
+from .flattening import flattened_from, is_patched
 from .report import LEAST_GAIN, Gain, Totals
 from .weights import series_of
 
@@ -21,8 +21,8 @@ def find_gains(replay: Replay, batches: Batches, work: Work, totals: Totals) -> 
         return
     now = _positions_a_token(batches, work)
     eager = ' --lazy_tokenize false' if args.lazy_tokenize else ''  # The lengths must be known beforehand.
-    if not is_patched() and patch_would_flatten(replay):
-        patched = work_of(batches, replay.train.rows, replay.layout._replace(is_flattened=True))
+    if not is_patched() and (least := flattened_from(replay)) is not None:
+        patched = work_of(batches, replay.train.rows, replay.layout._replace(flattened_from=least))
         if (saved := 1 - _positions_a_token(batches, patched) / now) >= LEAST_GAIN:
             yield Gain('patch', 'swift-doctor apply', saved, totals.steps)
     if _can_flatten(replay):

@@ -46,7 +46,8 @@ class Layout(NamedTuple):
     """How the collator makes one tensor of a micro-batch."""
     is_flat: bool  # All rows stand end to end, without padding.
     width: int = 0  # if every micro-batch is padded to the same
-    is_flattened: bool = False  # The patch puts the rows end to end where there is much padding.
+    # From so many positions on, the patch puts the rows end to end where there is much padding. None if it never does.
+    flattened_from: int | None = None
 
 
 class Work(NamedTuple):
@@ -67,7 +68,9 @@ def work_of(batches: Batches, rows: np.ndarray, layout: Layout) -> Work:
     tokens, squares = batches.total(first + second), batches.total(first**2 + second**2)
     sequences, longest = batches.total(np.sign(first) + np.sign(second)), batches.total(first.clip(second), np.maximum)
     width = longest.clip(layout.width)
-    is_flat = layout.is_flat | layout.is_flattened & is_worth_flattening(tokens, sequences * width)
+    is_flat = layout.is_flat
+    if layout.flattened_from is not None:
+        is_flat = is_flat | is_worth_flattening(tokens, sequences * width, layout.flattened_from)
     return Work(
         tokens=tokens,
         squares=squares,

@@ -51,7 +51,7 @@ def past_attempt(files: AttemptFiles, moved: Moved, tell: Tell) -> Iterator[Past
     began = _began(files.sources)
     logged, settings, folder = settings_and_folder(files)
     with as_in_the_run(folder, settings.variables), replaying(settings, moved, tell) as replay:
-        replay.is_flattened = logged.is_flattened or any(Kind.PADDING_FREE in rank.last for rank in files.ranks)
+        replay.flattened_from = _flattened_from(logged, files.ranks)
         yield PastRun(replay, logged, verify_dataset(replay, logged, began, moved), may_have_skipped=bool(files.ranks))
 
 
@@ -74,6 +74,11 @@ def variables_of(logged: Logged, ranks: Sequence[Rank]) -> dict[str, str | None]
     if recorded is None:
         return logged.variables
     return {**logged.variables, **dict.fromkeys(filter(MEDIA_VARIABLE.fullmatch, os.environ)), **recorded}
+
+
+def _flattened_from(logged: Logged, ranks: Sequence[Rank]) -> int | None:
+    records = [rank.last[Kind.PADDING_FREE] for rank in ranks if Kind.PADDING_FREE in rank.last]
+    return records[0].get('least_positions', 0) if records else logged.flattened_from
 
 
 def _began(sources: Sources) -> float | None:

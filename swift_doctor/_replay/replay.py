@@ -35,7 +35,7 @@ class Replay:
         self.missing_plugins = import_plugins(settings.paths(*PLUGIN_ARGUMENTS), tell)
         self.pipeline = make_pipeline(settings)
         self.args = self.pipeline.args
-        self.is_flattened = False  # by the patch; the arguments do not show it
+        self.flattened_from: int | None = None  # as in `Layout`; the arguments do not show it
         self.has_own_loader = uses_own_loader(self.args)
         if self.schedule.groups_by_length and self.has_own_loader and (self.args.lazy_tokenize or self.args.packing):
             raise DoctorError(say('order.cannot_group'))
@@ -61,7 +61,7 @@ class Replay:
 
     @property
     def layout(self) -> Layout:
-        return self.evaluation_layout._replace(is_flattened=self.is_flattened)
+        return self.evaluation_layout._replace(flattened_from=self.flattened_from)
 
     @property
     def evaluation_layout(self) -> Layout:

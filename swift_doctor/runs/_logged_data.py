@@ -23,7 +23,7 @@ class Logged:
     lines: list[list[Line]] = field(default_factory=list)  # by file
     total: int | None = None  # of the training bar
     evaluated_batches: int = 0  # of an evaluation that did not finish
-    is_flattened: bool = False  # by the patch
+    flattened_from: int | None = None  # positions; None if the patch did not flatten
 
 
 def logged_in(logs: Sequence[Log]) -> Logged:
@@ -36,7 +36,8 @@ def logged_in(logs: Sequence[Log]) -> Logged:
         logged.lengths += [tuple(map(float, matches[name])) for name in ('lengths', 'summary') if name in matches]
         logged.lines.append(printed.lines)
         logged.total = log.bars.total or logged.total
-        logged.is_flattened |= 'flattened' in matches
+        if 'flattened' in matches:
+            logged.flattened_from = int(matches['flattened'][0] or 0)
         if 'ranks' in matches:
             logged.world_size = logged.world_size or int(matches['ranks'][1])
         if 'version' in matches:

@@ -26,7 +26,7 @@ _OF_THE_DATA = {
     'first_row': re.compile(r'INPUT_IDS\] \[([-\d, ]+)\]'),
     'lengths': re.compile(r'Dataset Token Length: ' + _SPREAD),
     'summary': re.compile(r'"train_dataset": "' + _SPREAD),
-    'flattened': re.compile(rf'\[diagnostics:{Kind.PADDING_FREE} '),
+    'flattened': re.compile(rf'\[diagnostics:{Kind.PADDING_FREE} (?:rank=\d{{1,9}} least_positions=(\d{{1,12}}))?'),
 }
 _LINE = re.compile(r'''(?<!\}, )(?<!": \[)\{['"]loss['"][^{}]{1,8000}\}''')  # but not in the history at the end
 _POSITION = re.compile(r'''global_step/max_steps['"]: ['"](\d{1,9})/(\d{1,9})''')

@@ -22,6 +22,7 @@ _FIELDS = {
         Kind.CPU_FALLBACK: schema.CpuFallback,
         Kind.UNWATCHED: schema.Unwatched,
         Kind.VARIABLES: schema.Variables,
+        Kind.PADDING_FREE: schema.PaddingFree,
         Kind.SKIP: schema.Skip,
     }.items()
 }

@@ -169,6 +169,9 @@ CHINESE = {
     'check.no_sample': '该数据集不是延迟编码的，因此编码了全部样本：每丢弃一条，其他样本的位置都会变。',
     'check.flattened':
         '这些数字假定补丁会把填充较多的 batch 拼成一行。你自己的代码可能使它不生效；训练开始时会有一行日志说明是否生效。',
+    'check.flattened_from':
+        '在 H100 上，补丁只会把至少有 {positions:,} 个 token（含填充）的 micro-batch 拼成一行，更小的不会因此变快。'
+        '这些数字按此计算。较旧的 GPU 上该下限更低，较新的则更高。',
     'check.needs_flash': '不设置 --attn_impl flash_attn 时，ms-swift 不接受 --padding_free 和 --packing。',
     'check.no_split': '这次训练从不评估（--eval_strategy 跟随 --save_strategy），所以不会切分出验证集。',
     'check.resumed': '训练从第 {step} 步之后恢复。token 数和 micro-batch 都从那里开始统计。',
