@@ -3,6 +3,7 @@ from __future__ import annotations
 
 import psutil
 import random
+import statistics
 import tempfile
 import time
 import torch
@@ -10,7 +11,10 @@ import torch.nn.functional as F
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from torch.nn.attention import SDPBackend
 from types import SimpleNamespace
+from typing import Any, NamedTuple
+from unittest import mock
 
 from swift_patch.diagnostics._events import Inputs
 from swift_patch.diagnostics._features import _start
@@ -25,6 +29,7 @@ from swift_patch.diagnostics.step_metric import StepMetric
 from .common import print_table, spread
 
 ROUNDS = 9
+_fused_sdp_choice = torch._fused_sdp_choice
 
 
 def microseconds(work: Callable[[], object], repeats: int = 2000) -> float:
@@ -34,25 +39,51 @@ def microseconds(work: Callable[[], object], repeats: int = 2000) -> float:
     return (time.perf_counter() - start) / repeats * 1e6
 
 
-def attention_overhead(on_cudnn: bool) -> list[float]:
-    """Forward and backward of a tiny call, guarded less unguarded."""
-    query, key, value = (torch.randn(1, 2, 4, 8, requires_grad=True) for _ in range(3))
-    gradient, budget = torch.ones(1, 2, 4, 8), PlanBudget()
+class Route(NamedTuple):
+    """A tiny attention call that takes one way through the guard."""
+    options: dict[str, Any]
+    dtype: torch.dtype = torch.float32
+    autocast: bool = False
+    cudnn: bool = False  # whether torch would choose it
+    is_refused: bool = False  # by the budget
 
-    def attend() -> None:
-        F.scaled_dot_product_attention(query, key, value, is_causal=True).backward(gradient)
 
-    microseconds(attend)  # The first calls are slow, with or without the guard.
-    differences = []
-    for _ in range(ROUNDS):
-        bare = microseconds(attend)
-        with SdpaGuard() as guard:
-            guard.allows_cudnn = budget.allows
-            for length in () if on_cudnn else range(5, 25):
-                other = torch.zeros(1, 1, length, 8)
-                F.scaled_dot_product_attention(other, other, other)
-            differences.append(microseconds(attend) - bare)
-    return differences
+_CAUSAL = dict(attn_mask=None, dropout_p=0., scale=0.3, is_causal=True)  # as transformers calls it
+ROUTES = {
+    'that torch would not give to cuDNN': Route(_CAUSAL),
+    'the same, with a mask': Route(dict(_CAUSAL, attn_mask=torch.ones(4, 4, dtype=torch.bool), is_causal=False)),
+    'the same, under autocast': Route(_CAUSAL, torch.bfloat16, autocast=True),
+    'a window of a vision tower': Route(dict(_CAUSAL, is_causal=False), cudnn=True),
+    'kept off cuDNN': Route(_CAUSAL, cudnn=True, is_refused=True),
+    'left to cuDNN': Route(_CAUSAL, cudnn=True),
+}
+
+
+def _choosing_cudnn(*args: Any, **kwargs: Any) -> int:
+    _fused_sdp_choice(*args, **kwargs)  # Its cost counts.
+    return SDPBackend.CUDNN_ATTENTION.value
+
+
+def attention_overhead(route: Route, with_gradients: bool) -> list[float]:
+    """Guarded less unguarded, in turns. The same kernel runs in both."""
+    tensors = [torch.randn(1, 2, 4, 8, dtype=route.dtype, requires_grad=with_gradients) for _ in range(3)]
+    gradient = torch.ones_like(tensors[0])
+
+    def attend(sdpa: Callable[..., torch.Tensor]) -> None:
+        output = sdpa(*tensors, **route.options)
+        if with_gradients:
+            output.backward(gradient)
+
+    with SdpaGuard() as guard, torch.autocast('cpu', enabled=route.autocast), ExitStack() as stack:
+        guard._follow(PlanBudget())
+        if route.cudnn:
+            stack.enter_context(mock.patch.object(torch, '_fused_sdp_choice', _choosing_cudnn))
+        for length in range(5, 25) if route.is_refused else ():
+            F.scaled_dot_product_attention(*[torch.zeros(1, 1, length, 8)] * 3, is_causal=True)
+        guard.end_batch()
+        guarded, bare = partial(attend, F.scaled_dot_product_attention), partial(attend, guard.sdpa)
+        turns = [[microseconds(guarded, 20) - microseconds(bare, 20) for _ in range(50)] for _ in range(ROUNDS)]
+    return list(map(statistics.median, turns))
 
 
 class _IdleTrainer:
@@ -120,6 +151,10 @@ def media_hash_milliseconds() -> list[float]:
 
 def main() -> None:
     torch.set_num_threads(1)
+    rows = [[name, *(spread(attention_overhead(route, with_gradients), 1) for with_gradients in (False, True))]
+            for name, route in ROUTES.items()]
+    print_table(['An attention call', 'More µs, forward', 'Forward and backward'], rows)
+    print()
     with ExitStack() as stack:
         step, costs, sizes = make_step(stack), [], []
         for _ in range(10):
@@ -128,10 +163,6 @@ def main() -> None:
     print_table(['Work', 'Cost'], [
         ['Recording a step of one micro-batch of 8,192 tokens',
          spread(costs, 0) + ' µs'],
-        ['An attention call kept off cuDNN',
-         spread(attention_overhead(False), 0) + ' µs'],
-        ['An attention call left to cuDNN',
-         spread(attention_overhead(True), 0) + ' µs'],
         ['Hashing an image of a million pixels',
          spread(media_hash_milliseconds(), 0) + ' ms'],
         ['Memory growth from step 10,000 to 100,000', f'{sizes[-1] - sizes[0]:.1f} MB'],

@@ -9,10 +9,10 @@ The figures are fixed, not timed, so that equal runs make equal choices.
 import torch
 from typing import Any, NamedTuple, Optional
 
-# For one layer on an H100, in bfloat16, forward and backward, with gradient checkpointing.
-_HOST_SECONDS = 8e-3
-_SECONDS_A_POSITION = 1.2e-13, 3e-10  # for each square of the hidden size, and for each unit of it
-_SECONDS_A_SCORE = 2.7e-14  # for each unit of the queries' width
+# Estimates from counted work, for one layer on an H100: LoRA, bfloat16, gradient checkpointing, forward and backward.
+_HOST_SECONDS = 6.5e-3
+_SECONDS_A_POSITION = 7e-14, 8.5e-10  # for each square of the hidden size, and for each unit of it
+_SECONDS_A_SCORE = 2.9e-14  # for each unit of the queries' width
 _HOST_SECONDS_A_CALL = 5e-4  # one more attention call
 
 

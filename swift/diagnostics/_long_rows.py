@@ -12,14 +12,13 @@ from typing import Hashable, Optional, Set, Tuple
 from .sdpa_call import SdpaCall
 
 # A shorter call gains less from cuDNN than the copies and the guard cost. A wide model gets there sooner.
-_LONG = 6144
-_LONG_IF_WIDE, _WIDE_QUERY = 2048, 2048 * 4096  # tokens; numbers in the query
+_LONG, _LONG_IF_WIDE = 6144, 2048  # tokens
+_WIDE = 6 << 20  # numbers in the query
 
 _TILE = 128  # cuDNN computes whole tiles anyway.
 # How many lengths there are from one power of two to the next, and up to how many shapes in all they may be taken.
 # Each grid is part of the one before it. So a call gets the same length each time, as its recompute must.
 _GRIDS = ((64, 176), (16, 224), (4, 240))
-_MOST_UNFILLED = 48
 
 
 class LongShapes:
@@ -27,15 +26,17 @@ class LongShapes:
 
     def __init__(self) -> None:
         self.admitted: Set[Hashable] = set()
-        self._unfilled = 0
 
     def length_for(self, call: SdpaCall) -> Optional[int]:
         """The length at which this call may use cuDNN, if there is one."""
-        if not _is_long(call):
+        if call.query.dim() != 4 or (length := call.query.shape[2]) < _LONG_IF_WIDE:
             return None
-        if not _can_be_filled(call):
-            return self._own_length(call)
-        length = call.query.shape[2]
+        if call.mask is None and not call.options['is_causal']:
+            # A vision tower's full attention would see the filling. Its first shapes get cuDNN as they are.
+            shape = *_all_but_the_length(call), length, call.key.shape[-2]
+            return length if self._admit(shape, _GRIDS[0][1]) else None
+        if not _can_be_filled(call) or (length < _LONG and call.query.numel() < _WIDE):
+            return None
         for lengths_an_octave, most_shapes in _GRIDS:
             step = max(_TILE, (1 << (length.bit_length() - 1)) // lengths_an_octave)
             filled = length + -length % step
@@ -43,34 +44,23 @@ class LongShapes:
                 return filled
         return None
 
-    def _own_length(self, call: SdpaCall) -> Optional[int]:
-        """A vision tower's full attention would see the filling. Its first shapes get cuDNN as they are."""
-        if call.mask is not None:  # Some lengths give NaN gradients with a mask.
-            return None
-        length, known = call.query.shape[2], len(self.admitted)
-        most_shapes = _GRIDS[0][1] if self._unfilled < _MOST_UNFILLED else 0
-        is_admitted = self._admit((*_all_but_the_length(call), length, call.key.shape[2]), most_shapes)
-        self._unfilled += len(self.admitted) - known
-        return length if is_admitted else None
-
     def _admit(self, shape: Hashable, most_shapes: int) -> bool:
         if len(self.admitted) < most_shapes:
             self.admitted.add(shape)
         return shape in self.admitted
 
 
-def _is_long(call: SdpaCall) -> bool:
+def repays_the_guard(call: SdpaCall) -> bool:
+    """Even with its plan made. A GPU waits for the host around a small causal call, which flash takes nearly as well."""
     query = call.query
-    return query.dim() == 4 and query.shape[2] >= (_LONG_IF_WIDE if query.numel() >= _WIDE_QUERY else _LONG)
+    return query.is_cpu or not call.options['is_causal'] or query.numel() >= _WIDE or query.shape[-2] >= _LONG
 
 
 def _can_be_filled(call: SdpaCall) -> bool:
     length, mask = call.query.shape[2], call.mask
     if call.key.dim() != 4 or call.key.shape[2] != length:
         return False
-    if mask is None:
-        return call.options['is_causal']
-    return mask.dtype == torch.bool and mask.shape[-2:] == (length, length)
+    return mask is None or (mask.dtype == torch.bool and mask.shape[-2:] == (length, length))
 
 
 def _all_but_the_length(call: SdpaCall) -> Tuple[Hashable, ...]:

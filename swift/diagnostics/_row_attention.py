@@ -46,7 +46,11 @@ def _window_mask(width: int, window: Optional[int], device: torch.device) -> Opt
 class _Grouping:
     """Made before the first layer, from lengths that the host has. So no layer waits for the device."""
 
-    def __init__(self, row_lengths: Sequence[int], window: Optional[int], device: torch.device, prices: Prices = CPU_PRICES) -> None:
+    def __init__(self,
+                 row_lengths: Sequence[int],
+                 window: Optional[int],
+                 device: torch.device,
+                 prices: Prices = CPU_PRICES) -> None:
         lengths = np.array(row_lengths)
         starts = np.cumsum(lengths) - lengths
         sources, is_real = [], []

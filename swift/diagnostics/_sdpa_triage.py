@@ -2,79 +2,107 @@
 # diagnostics: fallback
 """Tells the attention calls that need the guard from those that torch can have as they are. Needs torch alone.
 
-A vision tower makes thousands of calls for one image. So `at_a_glance` is written to take few microseconds, and leaves
-all that is unusual to the guard.
+A vision tower makes thousands of calls for one image. So the common cases are settled in one function that calls
+little else, and all that is unusual is left to the guard.
 """
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled
-from torch.backends.cuda import cudnn_sdp_enabled, math_sdp_enabled
+from torch._C import (_are_functorch_transforms_active, _get_cudnn_sdp_enabled, _get_math_sdp_enabled,
+                      _is_any_autocast_enabled, _set_sdp_use_cudnn)
+from torch.compiler import is_dynamo_compiling
 from torch.nn.attention import SDPBackend
 from torch.overrides import has_torch_function_variadic
 from types import BuiltinFunctionType
-from typing import Any, Callable, Optional, Tuple
+from typing import Any, Callable, Hashable, Optional, Set, Tuple
 
 from .sdpa_call import _LONGEST_MASKED_ROW, SdpaCall
 
-PASS_ON, EXAMINE = 'pass on', 'examine'
-# Small, with all tokens in sight of each other. cuDNN would save it less time than guarding it takes.
-WINDOW = 'window'  # feature: prevention
-_LARGEST_WINDOW = 1 << 20  # numbers in its query, or in its key  # feature: prevention
-_CUDNN, _MATH = int(SDPBackend.CUDNN_ATTENTION), int(SDPBackend.MATH)
+_CUDNN, _MATH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.MATH.value
 _HALF = (torch.bfloat16, torch.float16)
+# A window is a small call in which all tokens see each other. cuDNN would save it less time than guarding it takes.
+_LARGEST_WINDOW = 1 << 20  # numbers in its query and its key together  # feature: prevention
 
 
 class Triage:
 
-    def __init__(self) -> None:
-        self.finds_windows = False  # feature: prevention
-        self._is_replaced = False
-        self._last_cast: Tuple[object, Optional[int]] = None, None
+    def __init__(self, sdpa: Callable[..., Tensor]) -> None:
+        self._sdpa = sdpa
+        self.is_active = True
+        self.has_seen_a_call = False  # feature: incidents
+        self.is_choosy = False  # Windows and refused shapes go without cuDNN.  # feature: prevention
+        self.look_again()
 
-    def look_at(self, sdpa: Callable) -> None:
-        """torch cannot speak for a function or a CPU kernel that stands in place of its own, so those are guarded."""
+    def look_again(self) -> None:
+        """Between micro-batches."""
+        # torch cannot speak for a function or a CPU kernel that stands in place of its own, so those are guarded.
         cpu = torch._C.DispatchKey.AutogradCPU
         has_own_kernel = torch._C._dispatch_has_kernel_for_dispatch_key('aten::scaled_dot_product_attention', cpu)
-        self._is_replaced = has_own_kernel or type(sdpa) is not BuiltinFunctionType
-        self._last_cast = None, None
+        self._is_replaced = has_own_kernel or type(self._sdpa) is not BuiltinFunctionType
+        self._last_cast: Tuple[object, Optional[int]] = None, None
+        self._refused: Set[Hashable] = set()  # feature: prevention
 
-    def at_a_glance(self,
-                    query: Any,
-                    key: Any,
-                    value: Any,
-                    attn_mask: Any = None,
-                    dropout_p: float = 0.,
-                    is_causal: bool = False,
-                    scale: Optional[float] = None,
-                    enable_gqa: bool = False,
-                    **unknown: Any) -> str:
-        is_plain = type(query) is type(key) is type(value) is Tensor and not query.is_nested
-        if not is_plain or has_torch_function_variadic(query, attn_mask) or _are_functorch_transforms_active():
-            return EXAMINE
-        if not (math_sdp_enabled() or cudnn_sdp_enabled()):  # The guard may have turned off the only kernel.
-            return EXAMINE
-        if attn_mask is not None:
-            if type(attn_mask) is not Tensor or max(query.shape[-2], key.shape[-2]) > _LONGEST_MASKED_ROW:
-                return EXAMINE
-        if self.finds_windows and attn_mask is None and not (is_causal or enable_gqa):  # feature: prevention
-            if query.numel() <= _LARGEST_WINDOW and key.numel() <= _LARGEST_WINDOW and math_sdp_enabled():
-                return WINDOW
-        if _is_any_autocast_enabled() and not (query.dtype is key.dtype is value.dtype and query.dtype in _HALF):
-            kernel = self._kernel_after_casts(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)
-        else:
-            kernel = self._kernel(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)
-        # Grouped queries that only math would take are repeated for a better kernel.
-        return EXAMINE if kernel == _CUDNN or (enable_gqa and kernel == _MATH) else PASS_ON
+    def wrapper(self, examine: Callable[[SdpaCall], Tensor]) -> Callable[..., Tensor]:
+        """It takes the place of `sdpa`, and hands to `examine` what it cannot settle."""
+        sdpa = self._sdpa
+
+        def scaled_dot_product_attention(query: Any,
+                                         key: Any,
+                                         value: Any,
+                                         attn_mask: Any = None,
+                                         dropout_p: float = 0.,
+                                         is_causal: bool = False,
+                                         **options: Any) -> Tensor:
+            if is_dynamo_compiling() or not self.is_active:
+                return sdpa(query, key, value, attn_mask, dropout_p=dropout_p, is_causal=is_causal, **options)
+            self.has_seen_a_call = True  # feature: incidents
+            # Without math, the guard may have turned off the only kernel that the user left on.
+            if _get_math_sdp_enabled() and not has_torch_function_variadic(query, key, value, attn_mask):
+                is_grouped = options.get('enable_gqa', False)
+                if attn_mask is None and self.is_choosy:  # feature: prevention
+                    is_window = not (is_causal or is_grouped) and query.numel() + key.numel() <= _LARGEST_WINDOW
+                    if is_window or (self._refused and _outline(query, key, is_causal) in self._refused):
+                        was_enabled = _get_cudnn_sdp_enabled()
+                        _set_sdp_use_cudnn(False)
+                        try:
+                            return sdpa(query, key, value, None, dropout_p=dropout_p, is_causal=is_causal, **options)
+                        finally:
+                            _set_sdp_use_cudnn(was_enabled)
+                is_plain = type(query) is type(key) is type(value) is Tensor and not query.is_nested
+                if is_plain and not _are_functorch_transforms_active() and (attn_mask is None or _is_usual(attn_mask)):
+                    is_cast = _is_any_autocast_enabled() and not (query.dtype is key.dtype is value.dtype in _HALF)
+                    choose = self._kernel_after_casts if is_cast else self._kernel
+                    kernel = choose(query, key, value, attn_mask, dropout_p, is_causal, is_grouped)
+                    # Groups of queries that only math would take are repeated by the guard, for a better kernel.
+                    if kernel != _CUDNN and not (is_grouped and kernel == _MATH):
+                        return sdpa(query, key, value, attn_mask, dropout_p=dropout_p, is_causal=is_causal, **options)
+            options.update(dropout_p=dropout_p, is_causal=is_causal)
+            return examine(SdpaCall(query, key, value, attn_mask, options))
+
+        return scaled_dot_product_attention
+
+    def note_refusal(self, call: SdpaCall) -> None:  # feature: prevention
+        """The other layers of this micro-batch then need not ask."""
+        if call.mask is None:
+            self._refused.add(_outline(call.query, call.key, call.options['is_causal']))
 
     def would_use_cudnn(self, call: SdpaCall) -> bool:
         query, key, value, mask, options = call
-        dropout_p, is_causal, enable_gqa = options['dropout_p'], options['is_causal'], options.get('enable_gqa', False)
-        return self._kernel(query, key, value, mask, dropout_p, is_causal, enable_gqa) == _CUDNN
+        dropout_p, is_causal, is_grouped = options['dropout_p'], options['is_causal'], options.get('enable_gqa', False)
+        return self._kernel(query, key, value, mask, dropout_p, is_causal, is_grouped) == _CUDNN
 
-    def _kernel_after_casts(self, query: Tensor, key: Tensor, value: Tensor, mask: Optional[Tensor],
-                            *options: Any) -> Optional[int]:
+    def _kernel(self, query: Tensor, key: Tensor, value: Tensor, mask: Optional[Tensor], dropout_p: float,
+                is_causal: bool, is_grouped: bool) -> Optional[int]:
+        if query.is_cpu:
+            if self._is_replaced and _get_cudnn_sdp_enabled():
+                return _CUDNN
+        elif not (query.is_cuda or query.is_meta):
+            return None  # Such a device has no cuDNN, and may not know the question.
+        return torch._fused_sdp_choice(query, key, value, mask, dropout_p, is_causal, enable_gqa=is_grouped)
+
+    def _kernel_after_casts(self, query: Tensor, key: Tensor, value: Tensor, mask: Optional[Tensor], *options:
+                            Any) -> Optional[int]:
         """Casting takes long, and each layer asks what the one before it asked."""
-        switches = cudnn_sdp_enabled(), torch.is_grad_enabled()
+        switches = _get_cudnn_sdp_enabled(), torch.is_grad_enabled()
         question = query.shape, key.shape, value.shape, mask is None, options, switches
         asked, answer = self._last_cast
         if question != asked:
@@ -82,11 +110,11 @@ class Triage:
             self._last_cast = question, answer
         return answer
 
-    def _kernel(self, query: Tensor, key: Tensor, value: Tensor, mask: Optional[Tensor], dropout_p: float,
-                is_causal: bool, enable_gqa: bool) -> Optional[int]:
-        if query.is_cpu:
-            if self._is_replaced and cudnn_sdp_enabled():
-                return _CUDNN
-        elif not (query.is_cuda or query.is_meta):
-            return None  # Such a device has no cuDNN, and may not know the question.
-        return torch._fused_sdp_choice(query, key, value, mask, dropout_p, is_causal, enable_gqa=enable_gqa)
+
+def _outline(query: Tensor, key: Tensor, is_causal: bool) -> Hashable:  # feature: prevention
+    return None if query.is_nested else (query.shape, key.shape, query.dtype, is_causal)
+
+
+def _is_usual(mask: Any) -> bool:
+    """A mask with few entries has no very long side."""
+    return type(mask) is Tensor and (mask.numel() <= _LONGEST_MASKED_ROW or max(mask.shape) <= _LONGEST_MASKED_ROW)

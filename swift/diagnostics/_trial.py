@@ -38,6 +38,7 @@ def _drawn(seed: int, *shape: int) -> torch.Tensor:
 
 
 def _made_up_batch(like: Inputs, task_type: str, with_scale: bool) -> Inputs:
+
     def padded(values: torch.Tensor, filling: int) -> torch.Tensor:
         return pad_sequence(list(values.split(_LENGTHS)), batch_first=True, padding_value=filling)
 
@@ -146,8 +147,9 @@ def _by_the_formula(trainer: Any, batch: Inputs) -> _Numbers:
 
 def _agree(found: _Numbers, expected: _Numbers, tolerance: float) -> bool:
     """In all that is expected, up to that share of each number's largest entry."""
-    return all(name in found and bool(((found[name] - value).abs() <= tolerance * value.abs().max()).all())
-               for name, value in expected.items())
+    return all(
+        name in found and bool(((found[name] - value).abs() <= tolerance * value.abs().max()).all())
+        for name, value in expected.items())
 
 
 _agree_but_for_rounding = partial(_agree, tolerance=1e-5)

@@ -62,7 +62,7 @@ class _Reach(Listener):  # feature: incidents
             names = getattr(forward, '__globals__', {})
             if any(value is self._guard.sdpa for value in names.values()):
                 return f'{names.get("__name__")} has its own reference to scaled_dot_product_attention'
-        if not self._guard._has_guarded and getattr(model.config, '_attn_implementation', None) == 'sdpa':
+        if not self._guard._triage.has_seen_a_call and getattr(model.config, '_attn_implementation', None) == 'sdpa':
             return 'The model uses SDPA, but the guard saw no call of it in the first step'
         return None
 

@@ -5,13 +5,12 @@ import torch
 import torch.nn.functional as F
 from contextlib import ExitStack, contextmanager, nullcontext
 from torch.backends import cuda
-from torch.compiler import is_compiling
 from torch.overrides import has_torch_function
 from typing import Any, Callable, Iterator, List, Optional, TypeVar
 
-from ._long_rows import LongShapes, cut_back, filled_up
+from ._long_rows import LongShapes, cut_back, filled_up, repays_the_guard
 from ._schema import Fallback
-from ._sdpa_triage import PASS_ON, WINDOW, Triage
+from ._sdpa_triage import Triage
 from ._signals import let_signals_through
 from .device import device_memory, revive
 from .plan_budget import PlanBudget
@@ -19,6 +18,7 @@ from .sdpa_autograd import RedoableSdpa, in_backward
 from .sdpa_call import SdpaCall, is_cudnn_error
 
 _Result = TypeVar('_Result')
+_OFF_BY_DEFAULT = ('dropout_p', 'is_causal')
 
 
 class SdpaGuard:
@@ -28,40 +28,25 @@ class SdpaGuard:
         self.off_cudnn = self._settled = not use_cudnn
         self.allows_cudnn: Callable[[SdpaCall], bool] = lambda call: True  # feature: prevention
         self.on_fallback: List[Callable[[Fallback], object]] = []
-        self._has_guarded = False  # feature: incidents
         self._long_shapes: Optional[LongShapes] = None  # feature: prevention
-        self._triage = Triage()
 
     def _follow(self, budget: PlanBudget) -> None:  # feature: prevention
-        """From now on cuDNN gets what the budget allows, and long rows, but no windows."""
-        self.allows_cudnn, self._long_shapes = budget.allows, LongShapes()
-        self._triage.finds_windows = True
+        """Once entered. From now on cuDNN gets what the budget allows and long rows, but nothing small."""
+        self.allows_cudnn = lambda call: repays_the_guard(call) and budget.allows(call)
+        self._long_shapes, self._triage.is_choosy = LongShapes(), True
 
     def __enter__(self) -> 'SdpaGuard':
-
-        def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or not self._active:
-                return self.sdpa(*args, **kwargs)
-            self._has_guarded = True  # feature: incidents
-            verdict = self._triage.at_a_glance(*args, **kwargs)
-            if verdict is PASS_ON:
-                return self.sdpa(*args, **kwargs)
-            if verdict is WINDOW:  # feature: prevention
-                return self._attend_to_a_window(*args, **kwargs)
-            call = _bind(*args, **kwargs)
-            with self._out_of_sight() if has_torch_function(call._tensors) else nullcontext():
-                return self._attend(call.portable()) if _is_ordinary(call) else self.sdpa(*args, **kwargs)
-
         self.sdpa: Callable[..., torch.Tensor] = F.scaled_dot_product_attention
-        self._wrapper, self._stack = scaled_dot_product_attention, ExitStack()
+        self._triage = Triage(self.sdpa)
+        self._wrapper, self._stack = self._triage.wrapper(self._examine), ExitStack()
         self._stack.enter_context(_causal_bias_accepting(self.sdpa, self._wrapper))
-        self._active, self._cudnn_was_enabled = True, cuda.cudnn_sdp_enabled()
+        self._cudnn_was_enabled = cuda.cudnn_sdp_enabled()
         _swap(self.sdpa, self._wrapper)
         self.end_batch()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._active = False  # Whoever wrapped the wrapper in the meantime keeps calling it.
+        self._triage.is_active = False  # Whoever wrapped the wrapper in the meantime keeps calling it.
         _swap(self._wrapper, self.sdpa)
         self._stack.close()
         if self.off_cudnn:
@@ -69,7 +54,7 @@ class SdpaGuard:
 
     def end_batch(self) -> None:
         """Call when no backward is pending: only then may calls change route. See Note [One node for every kernel]."""
-        self._triage.look_at(self.sdpa)
+        self._triage.look_again()
         if self.off_cudnn:
             self._settled = True
             cuda.enable_cudnn_sdp(False)
@@ -84,14 +69,12 @@ class SdpaGuard:
             if was_ours:
                 _swap(self.sdpa, self._wrapper)
 
-    def _attend_to_a_window(self, *args: Any, **kwargs: Any) -> torch.Tensor:  # feature: prevention
-        """`SdpaCall.without_cudnn`, at a fraction of its cost."""
-        was_enabled = cuda.cudnn_sdp_enabled()
-        cuda.enable_cudnn_sdp(False)
-        try:
-            return self.sdpa(*args, **kwargs)
-        finally:
-            cuda.enable_cudnn_sdp(was_enabled)
+    def _examine(self, call: SdpaCall) -> torch.Tensor:
+        with self._out_of_sight() if has_torch_function(call._tensors) else nullcontext():
+            if _is_ordinary(call):
+                return self._attend(call.portable())
+            given = {name: value for name, value in call.options.items() if value or name not in _OFF_BY_DEFAULT}
+            return self.sdpa(*call._tensors, **given)
 
     def _attend(self, call: SdpaCall) -> torch.Tensor:
         # No other kernel could redo cuDNN's dropout mask in backward, so dropout never goes there.
@@ -100,6 +83,7 @@ class SdpaGuard:
         if not self.allows_cudnn(call):  # feature: prevention
             length = None if self._long_shapes is None else self._long_shapes.length_for(call)
             if length is None:
+                self._triage.note_refusal(call)
                 return self._attend_elsewhere(call)
             return cut_back(self._attend_on_cudnn(filled_up(call, length)), call.query.shape[2])
         return self._attend_on_cudnn(call)
@@ -141,16 +125,6 @@ class SdpaGuard:
         for listener in self.on_fallback:
             listener(fallback)
         return result
-
-
-def _bind(query: Any,
-          key: Any,
-          value: Any,
-          attn_mask: Any = None,
-          dropout_p: float = 0.,
-          is_causal: bool = False,
-          **options: Any) -> SdpaCall:
-    return SdpaCall(query, key, value, attn_mask, {**options, 'dropout_p': dropout_p, 'is_causal': is_causal})
 
 
 def _is_ordinary(call: SdpaCall) -> bool:
