@@ -55,8 +55,7 @@ def make_model(folder: Path,
         tokenizer_object=backend, pad_token='<|endoftext|>', eos_token='<|im_end|>')
     tokenizer.save_pretrained(folder)
     heads = hidden_size // head_dim
-    model_config = transformers.AutoConfig.for_model(
-        model_type,
+    defaults = dict(
         vocab_size=272,
         hidden_size=hidden_size,
         intermediate_size=2 * hidden_size,
@@ -66,8 +65,8 @@ def make_model(folder: Path,
         head_dim=head_dim,
         max_position_embeddings=8192,
         pad_token_id=tokenizer.pad_token_id,
-        eos_token_id=tokenizer.eos_token_id,
-        **config)
+        eos_token_id=tokenizer.eos_token_id)
+    model_config = transformers.AutoConfig.for_model(model_type, **{**defaults, **config})
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(model_config).save_pretrained(folder)
     return folder
