@@ -5,10 +5,14 @@ PIP := $(BIN)/python -m pip install --quiet -c requirements/constraints.txt
 SOURCES := swift swift_doctor examples benchmarks
 CODE := $(SOURCES) tests setup.py
 
-.PHONY: demo test lint format versions ledger
+.PHONY: demo gpu test lint format versions ledger
 
 demo: $(VENV)/.product
 	$(BIN)/swift-doctor demo
+
+# In the environment that you train in: it installs nothing.
+gpu:
+	$(PYTHON) -m swift_doctor gpu $(ARGS)
 
 test: $(VENV)/.tests
 ifdef ARGS

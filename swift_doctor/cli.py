@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import __version__
-from ._catalogue import LANGUAGES, say
-from ._commands import check, compare, demo, explain, export, language, patching, rows
+from ._catalogue import LANGUAGES, listed, say
+from ._commands import check, compare, demo, explain, export, gpu, language, patching, rows
 from ._commands.console import note
 from ._commands.parser import Parser
+from ._gpu.parts import PARTS
 from .errors import DoctorError
 
 _ERROR, _TROUBLE, _INTERRUPTED, _PIPE_CLOSED = 1, 3, 130, 141
@@ -52,6 +53,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command('demo', demo.run, say('help.demo'))
     add('--out', type=Path, metavar='DIR', help=say('help.demo.out'))
+
+    add = command('gpu', gpu.run, say('help.gpu'))
+    add('--out', type=Path, default=Path('gpu-output'), metavar='DIR', help=say('help.gpu.out'))
+    add('--only', nargs='+', action='extend', metavar='PART', help=say('help.gpu.only', parts=listed(PARTS)))
+    add('--dry-run', action='store_true', help=say('help.gpu.dry_run'))
 
     add = command('explain', explain.run, say('help.explain'))
     add('paths', nargs='+', metavar='PATH', help=say('help.explain.paths'))

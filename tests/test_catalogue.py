@@ -6,7 +6,7 @@ import re
 import string
 from importlib import import_module
 
-from swift_doctor._catalogue import CHINESE, ENGLISH, _data, _demo, _patching, _usage, say, speaking
+from swift_doctor._catalogue import CHINESE, ENGLISH, _data, _demo, _gpu, _patching, _usage, say, speaking
 from swift_doctor._check import plan, report
 from swift_doctor.demo import story
 from .harness import REPO
@@ -83,12 +83,14 @@ def test_each_sentence_is_used_and_given_its_figures():
         assert None in figures or {name for name, *_ in placeholders(ENGLISH[code])} == figures, code
     # test_chinese.py provokes each error of argparse.
     by_name = {f'errno.{name}' for name in errno.errorcode.values()} | {*filter(re.compile('argparse').match, ENGLISH)}
-    offered = {code for table in (_data, _demo, _patching, _usage) for code in table.ENGLISH}
+    offered = {code for table in (_data, _demo, _gpu, _patching, _usage) for code in table.ENGLISH}
     assert offered - by_name - {code for code, _ in uses} == set()
 
 
 # These write for maintainers, or inside a training process, whose log is English.
 ENGLISH_ONLY = ('patching/_ledger.py', '_check/rehearsal_plugin.py', 'demo/simulated_cudnn.py')
+# These write the table of `gpu`, which is sent to maintainers.
+IN_THE_GPU_TABLE = tuple(module for module in TREES if module.startswith('_gpu/'))
 PRINTERS = ('DoctorError', 'ArgumentTypeError', 'show', 'note', 'tell', 'print', 'set_title', 'set_xlabel',
             'set_ylabel')
 PRINTED_ARGUMENTS = ('help', 'description', 'desc', 'label', 'title', 'xlabel', 'ylabel')
@@ -118,7 +120,7 @@ def test_no_sentence_is_left_in_the_code():
     """Readers match the words of other programs, so there only whole sentences count. `export` writes English."""
     found = []
     for module, tree in TREES.items():
-        if module in ENGLISH_ONLY or module.startswith('export/'):
+        if module in ENGLISH_ONLY + IN_THE_GPU_TABLE or module.startswith('export/'):
             continue
         reads_logs = module.startswith(('runs/', 'explain/', '_replay/logged'))
         prose = r'^[A-Z][a-z]*( [\w,`-]+){3,}[.:]$' if reads_logs else r'(?<![\w-])[A-Za-z]+,? [a-z]+,? [a-z]{2,}\b'

@@ -29,7 +29,7 @@ from .patching_support import MIXIN, append, excerpt, refusal, run, succeed
 from .test_layout import on_gbk
 
 FAILED = REPO / 'tests/stored/format1'
-COMMANDS = ['apply', 'revert', 'status', 'demo', 'explain', 'compare', 'rows', 'check', 'export']
+COMMANDS = ['apply', 'revert', 'status', 'demo', 'gpu', 'explain', 'compare', 'rows', 'check', 'export']
 HAN = '[\u4e00-\u9fff]'
 
 

@@ -13,7 +13,7 @@ import time
 
 from benchmarks.synthetic import console_lines, simulate, write_records
 from swift_doctor import _catalogue
-from swift_doctor._catalogue import ENGLISH, _compare, _data, _demo, _patching, _usage
+from swift_doctor._catalogue import ENGLISH, _compare, _data, _demo, _gpu, _patching, _usage
 from swift_doctor.explain import _plot, _series, _speed
 from swift_doctor.explain._diagnosis import diagnose
 from swift_doctor.explain._findings import Certainty
@@ -181,7 +181,8 @@ def uses_of_codes():
 
 def test_the_catalogue_has_each_sentence_with_its_placeholders_and_no_other():
     uses = list(uses_of_codes())
-    of_other_commands = {code for table in (_compare, _data, _demo, _patching, _usage) for code in table.ENGLISH}
+    other_tables = (_compare, _data, _demo, _gpu, _patching, _usage)
+    of_other_commands = {code for table in other_tables for code in table.ENGLISH}
     assert {code for code, _ in uses} == set(ENGLISH) - of_other_commands
     for code, figures in uses:
         assert placeholders(ENGLISH[code]) == figures, code

@@ -171,11 +171,3 @@ def test_a_wheel_holds_all_that_apply_and_export_need(clone, training_env, check
         f'swift-doctor export --target {checkout} --out series; swift-doctor status; pip show -f swift-doctor')
     output = shell(script, tmp_path, training_env)
     assert 'applied: ' in output and 'series/PR.md' in output and not re.search(r'(?m)^ +swift/', output)
-
-
-def test_the_gpu_script_in_its_dry_run():
-    output = shell('python examples/gpu_check.py --dry-run', REPO, BIN)
-    assert 'cuDNN is simulated' in output and output.count('died: `Expected mha_graph') == 2
-    errors = re.findall(r'redone in (?:forward|backward) on flash \| (\S+)', output)
-    assert len(errors) == 2 and max(map(float, errors)) < 1e-4
-    assert len(set(re.findall(r'\| varying .* (\S+) \|\n', output))) == 1

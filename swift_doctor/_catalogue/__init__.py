@@ -9,10 +9,10 @@ import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from . import _attempts, _causes, _compare, _data, _demo, _patching, _reading, _remedies, _report, _speed, _usage
+from . import _attempts, _causes, _compare, _data, _demo, _gpu, _patching, _reading, _remedies, _report, _speed, _usage
 from ._zh import CHINESE, filled_in
 
-_TABLES = (_reading, _report, _causes, _remedies, _speed, _attempts, _compare, _data, _patching, _demo, _usage)
+_TABLES = (_reading, _report, _causes, _remedies, _speed, _attempts, _compare, _data, _patching, _demo, _gpu, _usage)
 ENGLISH = {code: sentence for table in _TABLES for code, sentence in table.ENGLISH.items()}
 LANGUAGES = ('en', 'zh')
 

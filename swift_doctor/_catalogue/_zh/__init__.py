@@ -11,9 +11,9 @@ import re
 import string
 from collections.abc import Mapping
 
-from . import _attempts, _causes, _compare, _data, _demo, _patching, _reading, _remedies, _report, _speed, _usage
+from . import _attempts, _causes, _compare, _data, _demo, _gpu, _patching, _reading, _remedies, _report, _speed, _usage
 
-_TABLES = (_reading, _report, _causes, _remedies, _speed, _attempts, _compare, _data, _patching, _demo, _usage)
+_TABLES = (_reading, _report, _causes, _remedies, _speed, _attempts, _compare, _data, _patching, _demo, _gpu, _usage)
 CHINESE = {code: sentence for table in _TABLES for code, sentence in table.CHINESE.items()}
 
 _FORMATTER = string.Formatter()
