@@ -1,6 +1,9 @@
 from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
+from setuptools.command.sdist import sdist
 
 import re
+import sys
 from pathlib import Path
 
 # Nothing may be installed under the name `swift`: such a folder would shadow an editable ms-swift.
@@ -13,6 +16,28 @@ PATCH_SET = {
     'swift_patch.tests': 'tests/upstream',
 }
 VERSION = re.search(r"__version__ = '(.+?)'", Path('swift_doctor/__init__.py').read_text(encoding='utf-8'))[1]
+
+
+def stamp_commit(build):
+    """For the table of `swift-doctor gpu`. It goes into what is built, never into the source."""
+    sys.path.insert(0, str(Path(__file__).resolve().parent))
+    from swift_doctor._gpu.commit import stamp
+    stamp(Path(build))
+
+
+class StampedBuild(build_py):
+
+    def run(self):
+        super().run()
+        stamp_commit(self.build_lib)
+
+
+class StampedSource(sdist):
+
+    def make_release_tree(self, base_dir, files):
+        super().make_release_tree(base_dir, files)
+        stamp_commit(base_dir)
+
 
 setup(
     name='swift-doctor',
@@ -30,5 +55,6 @@ setup(
     package_data={'': ['*.insert', '*.md', 'texts/*.md', 'ledger.json']},
     # No ms-swift, no torch and no bounds on versions: installing must move nothing in a training environment.
     install_requires=Path('requirements/framework.txt').read_text().splitlines(),
+    cmdclass=dict(build_py=StampedBuild, sdist=StampedSource),
     entry_points={'console_scripts': ['swift-doctor=swift_doctor.cli:main']},
 )
