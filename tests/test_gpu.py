@@ -13,6 +13,7 @@ import sys
 import time
 import torch
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 from swift_doctor._gpu import commit, isolation, machine, run
@@ -175,7 +176,7 @@ def test_it_warns_uses_one_card_and_names_it(gpu, card, monkeypatch):
     assert 'needs the whole card (Test card, 80 GiB), and fills its memory on purpose' in notes.splitlines()[0]
     assert by_case(table)['variables'] == 'visible: 3'
     assert table.startswith('- card: Test card, 80 GiB\n- driver: 580.1\n- CUDA: 13.0\n- cuDNN: 91900\n'
-                            f'- torch: {torch.__version__}\n')
+                            f'- torch: {metadata.version("torch")}\n')
     assert 'simulated' not in table and CARD.uuid not in table
     assert 'card Test card, 80 GiB -> none' in gpu('--dry-run')[2]
 
@@ -256,7 +257,8 @@ def test_all_parts_in_a_dry_run_of_a_clone_that_is_not_installed(clone, tmp_path
     found = results(table)
     assert len(found) == sum(len(each.cases) for checks in PARTS.values() for each in checks)
     assert {case for (_, case), result in found.items() if re.match('not |failed:|timed out', result)} == {'flash-attn'}
-    assert max(map(float, re.findall(r'(?:loss difference:|output error|gradient error) (\S+?)[,; ]', table))) < 1e-4
+    errors = re.findall(r'(?:loss difference:|output error|, gradient error) (\S+?)[,; ]', table)
+    assert max(map(float, errors)) < 1e-4 and 'nan' not in errors
     assert table.count('auto: cuDNN at length 8320') == 2 and not re.search('agree: NO|NOT FINITE', table)
     outcomes = [re.search(r'outcome: (\w+).*fallbacks: (\d)', each).groups()
                 for each in results(table, 'sft-full-card').values()]  # yapf: disable
