@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet -c requirements/constraints.txt
 SOURCES := swift swift_doctor examples benchmarks
 CODE := $(SOURCES) tests setup.py
 
-.PHONY: demo gpu test lint format versions ledger
+.PHONY: demo gpu test test-all lint format versions ledger
 
 demo: $(VENV)/.product
 	$(BIN)/swift-doctor demo
@@ -18,9 +18,12 @@ test: $(VENV)/.tests
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
-	$(BIN)/pytest -m 'not timed' --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m 'not timed and not slow' --numprocesses 2 --dist worksteal
 	$(BIN)/pytest -m timed
 endif
+
+test-all: test
+	$(BIN)/pytest -m slow --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.tests
 	$(BIN)/flake8 $(CODE)

@@ -79,7 +79,8 @@ def attention_overhead(route: Route, with_gradients: bool) -> list[float]:
         if route.cudnn:
             stack.enter_context(mock.patch.object(torch, '_fused_sdp_choice', _choosing_cudnn))
         for length in range(5, 25) if route.is_refused else ():
-            F.scaled_dot_product_attention(*[torch.zeros(1, 1, length, 8)] * 3, is_causal=True)
+            other = torch.zeros(1, 1, length, 8)
+            F.scaled_dot_product_attention(other, other, other, is_causal=True)
         guard.end_batch()
         guarded, bare = partial(attend, F.scaled_dot_product_attention), partial(attend, guard.sdpa)
         turns = [[microseconds(guarded, 20) - microseconds(bare, 20) for _ in range(50)] for _ in range(ROUNDS)]

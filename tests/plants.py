@@ -319,3 +319,10 @@ def other_path_in_recompute(seen):
         return original(layer, states.flatten(0, 1).tanh().view_as(states) if is_recomputing else states.tanh())
 
     _around(Qwen3MLP, 'forward', forward)
+
+
+@plant
+def gpu_prices(seen, speed):
+    """Flattening takes the CPU for a GPU of that speed, as a multiple of an H100's."""
+    if util.find_spec('swift.diagnostics._padding_free'):
+        import_module('swift.diagnostics._padding_free').speed_of = lambda device: speed

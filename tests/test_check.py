@@ -270,3 +270,10 @@ def test_with_the_patch_it_foretells_and_rehearses_flattened_batches(check, trai
     assert check(env=patched, deepspeed='zero3', **flags)['padding_ratio'] == foretold['padding_ratio']
     for aside in (dict(neftune_noise_alpha=5), dict(deepspeed=zero(1)), dict(variables=['SWIFT_PADDING_FREE=0'])):
         assert check(env=patched, **aside, **flags)['padding_ratio'] > 3 * foretold['padding_ratio']
+
+
+def test_for_a_gpu_it_counts_small_batches_with_their_padding_and_promises_no_gain(check, patched_root):
+    flags, patched = dict(per_device_train_batch_size=4, use_cpu=None), {'PYTHONPATH': str(patched_root)}
+    stock, foretold = check(**flags), check(env=patched, **flags)
+    assert foretold['padding_ratio'] == stock['padding_ratio'] > 0.2 and 'On an H100' in foretold['notes'][1]
+    assert 'patch' not in [gain['setting'] for gain in stock['gains']]

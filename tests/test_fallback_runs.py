@@ -96,6 +96,6 @@ def test_off_is_stock_and_no_cudnn_never_tries(train):
 
 
 def test_mistyped_settings_cost_a_warning_each(train):
-    run = train(env={'SWIFT_SDPA_GUARD': 'on', 'SWIFT_STEP_STATS': 'maybe', 'SWIFT_STALL_SECONDS': '-5m'}).ok()
-    assert "SWIFT_SDPA_GUARD='on' is not one of auto, recover, no_cudnn, off" in run.console
+    run = train(env={'SWIFT_SDPA_GUARD': 'flash', 'SWIFT_STEP_STATS': 'maybe', 'SWIFT_STALL_SECONDS': '-5m'}).ok()
+    assert "SWIFT_SDPA_GUARD='flash' is not one of auto, recover, no_cudnn, off" in run.console
     assert "SWIFT_STEP_STATS='maybe'" in run.console and "SWIFT_STALL_SECONDS='-5m'" in run.console

@@ -21,6 +21,15 @@ CASES = [(stage, reentrant) for stage in ('forward', 'recompute', 'backward') fo
          if (stage, reentrant) != ('recompute', None)]
 
 
+@pytest.fixture(autouse=True)
+def as_on_an_h100(monkeypatch):
+    """torch says that cuDNN would get each call, so the guard takes it also where cuDNN is not simulated."""
+    choose, cudnn = torch._fused_sdp_choice, SDPBackend.CUDNN_ATTENTION.value
+    is_on = torch.backends.cuda.cudnn_sdp_enabled
+    monkeypatch.setattr(torch, '_fused_sdp_choice', lambda *args, **kwargs: cudnn
+                        if is_on() else choose(*args, **kwargs))
+
+
 def three_layers(reentrant=None, autocast=False, dropout=0., block=nullcontext, watch=None):
     torch.manual_seed(0)
     weights = [torch.randn(8, 8, requires_grad=True) for _ in range(3)]
@@ -299,7 +308,7 @@ def test_recovers_on_a_torch_that_does_not_show_its_hooks(monkeypatch, stage, re
 
 def test_prints_nothing_even_with_cpp_stack_traces_on():
     script = ('from tests.test_guard import *\n'
-              'with SdpaGuard():\n'
+              'with SimulatedCudnn(), SdpaGuard():\n'
               '    for reentrant in (None, True, False): loss_and_gradients(reentrant=reentrant)\n'
               '    with offloading([]): loss_and_gradients()')
     env = {**os.environ, 'TORCH_SHOW_CPP_STACKTRACES': '1'}

@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load_file
 from types import SimpleNamespace
 
+from benchmarks.replayed import recorded, replayed
 from swift_doctor.demo.workload import make_model, make_row, write_jsonl
 from swift_patch.diagnostics import _flat_proven, _padding_free
 from swift_patch.diagnostics.plan_budget import MAX_SHAPES
@@ -203,6 +204,7 @@ def _with_ms_swifts_collator(model):
     odd['first label']['labels'][1, 0] = odd['label on padding']['labels'][0, -1] = 7
     odd['hole']['attention_mask'][1, 3] = 0
     odd['other tensor']['token_type_ids'] = odd['other tensor']['input_ids']
+    odd['a weight for each row'] = {**collated([5, 90, 30]), 'weights': [1, 2, 3]}
     odd.update({'little padding': collated([100, 90, 80]), 'fixed width': collated([5, 90], padding_to=512)})
     configs = [json.loads(path.read_text()) for path in Path(swift.__file__).parent.glob('config/zero[23]*.json')]
     return {
@@ -216,3 +218,14 @@ def test_the_layout_is_that_of_ms_swifts_collator_and_odd_batches_stay_as_they_a
     found = forked_call(tmp_path, _with_ms_swifts_collator, model)
     assert found['flattened'] == [] and set(_flat_proven._NEED_PADDING) <= set(found['arguments'])
     assert found['sections'] and set(found['sections']) <= _flat_proven._DEEPSPEED_SECTIONS
+
+
+def test_on_a_gpu_a_small_micro_batch_keeps_its_padding_and_the_replay_knows_it(train, mixed, tmp_path):
+    """That GPU is so slow that the limit falls between the two ragged micro-batches."""
+    run = train(plants=[plants.gpu_prices(speed=0.006)], **mixed).ok()
+    least = run.records('padding_free')[0]['least_positions']
+    first, second = (3 * max(batch['lengths']) for batch in run.records('batch')[:2])
+    assert first >= least > second and list(map(is_flat, run.records('batch'))) == [True, False, False, False]
+    assert f'at least {least} positions' in run.console
+    for evidence in (run.folder, run.log_path):
+        assert forked_call(tmp_path, replayed, evidence)['batches'] == recorded(run.folder)

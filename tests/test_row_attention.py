@@ -6,10 +6,12 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
+from transformers import Qwen3Config
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from types import SimpleNamespace
 from unittest import mock
 
+from swift_patch.diagnostics._flat_prices import prices_at, speed_of
 from swift_patch.diagnostics._flat_proven import FLAT_MODEL_TYPES, why_rows_would_mix
 from swift_patch.diagnostics._row_attention import _Grouping, attention_by_rows, group_rows, rows_of
 from swift_patch.diagnostics.causal_mask import EXACT_MODEL_TYPES
@@ -200,3 +202,19 @@ def test_builds_of_a_listed_model_in_which_rows_would_mix_or_weigh_otherwise():
     separate.model.layers[0].mlp.experts = torch.nn.ModuleList()
     for model in (flipped, compiled, separate, tiny_models.decoder('qwen3', is_causal=False)):
         assert why_rows_would_mix(model)
+
+
+def test_on_a_gpu_chat_rows_share_few_calls_and_a_faster_card_asks_for_more():
+    chat, small = np.array([90, 130, 180, 260, 310, 420, 600, 900]), Qwen3Config(
+        hidden_size=1024, num_attention_heads=16)
+    slow, h100, fast = (prices_at(speed, small) for speed in (0.5, 1, 2.5))
+    assert [len(group_rows(chat, prices)) for prices in (prices_at(None, small), h100)] == [7, 1]
+    assert len(group_rows(8 * chat, h100)) > 2
+    assert slow.least_positions < h100.least_positions < fast.least_positions
+    assert prices_at(1, Qwen3Config(hidden_size=4096)).least_positions < h100.least_positions / 4
+
+
+@pytest.mark.parametrize('capability, speed', [((7, 5), 0.5), ((8, 0), 0.5), ((9, 0), 1), ((10, 0), 2.5)])
+def test_the_speed_of_a_card_follows_its_generation(monkeypatch, capability, speed):
+    monkeypatch.setattr(torch.cuda, 'get_device_capability', lambda device: capability)
+    assert (speed_of(torch.device('cuda')), speed_of(torch.device('cpu'))) == (speed, None)

@@ -180,3 +180,39 @@ def renamed_model(seen):
         return original(trainer, *args, **kwargs)
 
     _around(Trainer, 'train', train)
+
+
+@plant
+def each_row_alike(seen):
+    """In place of a function of ms-swift's module, where no class shows it."""
+    from swift.trainers import seq2seq_trainer
+    seen['loss calls'] = 0
+
+    def by_rows(original, outputs, labels, **kwargs):
+        seen['loss calls'] += 1
+        counts = (labels != -100).sum(1, keepdim=True)
+        return (original(outputs, labels, **kwargs).view(labels.shape) / counts * counts.float().mean()).flatten()
+
+    _around(seq2seq_trainer, 'per_token_loss_func', by_rows)
+
+
+@plant
+def penalty_from_step(seen, step):
+    from transformers import DefaultFlowCallback
+
+    def replace(original, callback, args, state, *others, **kwargs):
+        if state.global_step + 1 == step:
+            patched_method.function(seen)
+        return original(callback, args, state, *others, **kwargs)
+
+    _around(DefaultFlowCallback, 'on_step_begin', replace)
+
+
+@plant
+def model_from_an_edited_file(seen, folder):
+    """The tests share one transformers, so the module only points at an edited copy of its file."""
+    from pathlib import Path
+    from transformers.models.qwen3 import modeling_qwen3
+    copy = folder / 'modeling_qwen3.py'
+    copy.write_bytes(Path(modeling_qwen3.__file__).read_bytes() + b'EDITED = True\n')
+    modeling_qwen3.__file__ = str(copy)

@@ -19,13 +19,13 @@ from .training import Estimate, Run, make_trainer
 # The training loop that was timed on an H100, and its milliseconds: see docs/performance.md.
 _TIMED_SIZE = Size(12, 4096, 12_288, 32, vocab_size=8192)
 _OPTIMIZER_SECONDS = 0.025  # AdamW reads and writes its 2.4 billion weights some 14 times.
-_MASK_ONLY = {'SWIFT_PADDING_FREE': '0'}
+_NO_CUDNN, _RAGGED = {'SWIFT_SDPA_GUARD': 'no_cudnn'}, around(1250, rows=4, spread=0.6)
 _TIMED = {
     'always 4,000; cuDNN': (Case(always(4000, rows=4)), None, 750),
-    'always 4,000; flash': (Case(always(4000, rows=4)), {'SWIFT_SDPA_GUARD': 'no_cudnn'}, 793),
-    '500-2,000; cuDNN with a mask, and new plans': (Case(around(1250, 4, spread=0.6)), None, 493),
-    '500-2,000; memory-efficient': (Case(around(1250, 4, spread=0.6), left_padded=True), {'SWIFT_SDPA_GUARD': 'no_cudnn'}, 422),
-    '500-2,000; flash': (Case(around(1250, 4, spread=0.6)), {**_MASK_ONLY, 'SWIFT_SDPA_GUARD': 'no_cudnn'}, 343),
+    'always 4,000; flash': (Case(always(4000, rows=4)), _NO_CUDNN, 793),
+    '500-2,000; cuDNN with a mask, and new plans': (Case(_RAGGED), None, 493),
+    '500-2,000; memory-efficient': (Case(_RAGGED, left_padded=True), _NO_CUDNN, 422),
+    '500-2,000; flash': (Case(_RAGGED), {**_NO_CUDNN, 'SWIFT_PADDING_FREE': '0'}, 343),
 }  # yapf: disable
 _TIMED_STEPS = 24
 

@@ -56,7 +56,7 @@ def _outline(value: Any) -> Hashable:
         return tuple(map(_outline, value))
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype
-    return type(value), value
+    return type(value).__name__, value  # 1 and 1.0 are equal, and give other types.
 
 
 def _size(tensors: Sequence[torch.Tensor]) -> int:
@@ -66,7 +66,7 @@ def _size(tensors: Sequence[torch.Tensor]) -> int:
 
 def _twin(value: Any) -> Any:
     if isinstance(value, torch.Tensor) and value.is_meta:
-        return value.twin if hasattr(value, 'twin') else torch.zeros(value.shape, dtype=value.dtype)  # type: ignore
+        return value.twin if hasattr(value, 'twin') else torch.zeros(value.shape, dtype=value.dtype)
     return _CPU if isinstance(value, torch.device) else value
 
 

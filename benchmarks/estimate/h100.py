@@ -16,7 +16,7 @@ PLAN_SECONDS = {'forward': 0.053, 'backward': 0.062}
 # The patch's own Python, which no count of operations shows: for an attention call by its route, and for a micro-batch.
 GUARD_SECONDS = {  # for a forward pass alone, and for one with its backward pass
     'passed on': (4e-6, 10e-6),
-    'window': (1.7e-6, 1.7e-6),  # Their forward passes come one after the other, in the recompute too.
+    'window': (1.5e-6, 1.5e-6),  # Their forward passes come one after the other, in the recompute too.
     'kept off cuDNN': (3e-6, 7e-6),
     'left to cuDNN': (23e-6, 170e-6),
 }

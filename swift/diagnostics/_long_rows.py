@@ -51,7 +51,7 @@ class LongShapes:
 
 
 def repays_the_guard(call: SdpaCall) -> bool:
-    """Even with its plan made. A GPU waits for the host around a small causal call, which flash takes nearly as well."""
+    """Even with its plan made. Around a small causal call a GPU waits for the host, and flash does as well."""
     query = call.query
     return query.is_cpu or not call.options['is_causal'] or query.numel() >= _WIDE or query.shape[-2] >= _LONG
 

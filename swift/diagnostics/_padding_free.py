@@ -23,13 +23,17 @@ from .messages import _rank, logger
 
 _NO_LABEL = -100
 _BY_TOKEN = {'input_ids', 'labels', 'loss_scale'}
+_BESIDE_THE_TOKENS = [
+    'channel',
+    'skipped_rows',  # It is gone before the loss sees the batch.  # feature: incidents
+]
 _OF_A_LAYOUT = {*_BY_TOKEN, 'attention_mask', 'position_ids', _ROW_LENGTHS}
 
 
 def _lengths_to_flatten(inputs: Inputs, least_positions: int) -> Optional[List[int]]:
     """None unless this is plain text, padded on the right to its longest row, with enough padding."""
     # Whatever else a batch brings, the gate has not tried the loss with it.
-    tensors = {key: value for key, value in inputs.items() if value is not None and key != 'channel'}
+    tensors = {key: value for key, value in inputs.items() if value is not None and key not in _BESIDE_THE_TOKENS}
     if tensors.keys() - {'loss_scale'} != {'input_ids', 'labels', 'attention_mask'}:
         return None
     if len({tensor.shape for tensor in tensors.values()}) > 1 or inputs['input_ids'].numel() < least_positions:

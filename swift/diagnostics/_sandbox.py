@@ -19,14 +19,14 @@ from ._own_code import loss_modules
 
 _Refuse = Callable[[str], NoReturn]
 _CPU = torch.device('cpu')
+_MOST_ENTRIES = 100  # in a setting; a dataset can be a list too
 _LOOKS_FOR_TOKENS = ('aten::eq', 'aten::ne', 'aten::isin')
 
 
 def _is_plain(value: object) -> bool:
-    if isinstance(value, dict):
-        return all(map(_is_plain, value.values()))
-    if isinstance(value, (list, tuple, set)):
-        return all(map(_is_plain, value))
+    if isinstance(value, (dict, list, tuple, set)):
+        entries = value.values() if isinstance(value, dict) else value
+        return len(entries) <= _MOST_ENTRIES and all(map(_is_plain, entries))
     return value is None or isinstance(value, (str, int, float, Enum, torch.dtype))
 
 

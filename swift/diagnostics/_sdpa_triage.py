@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.attention import SDPBackend
 from torch.overrides import has_torch_function_variadic
 from types import BuiltinFunctionType
-from typing import Any, Callable, Hashable, Optional, Set, Tuple
+from typing import Any, Callable, Dict, Hashable, Optional, Set, Tuple
 
 from .sdpa_call import _LONGEST_MASKED_ROW, SdpaCall
 
@@ -43,7 +43,7 @@ class Triage:
 
     def wrapper(self, examine: Callable[[SdpaCall], Tensor]) -> Callable[..., Tensor]:
         """It takes the place of `sdpa`, and hands to `examine` what it cannot settle."""
-        sdpa = self._sdpa
+        sdpa = self._sdpa if type(self._sdpa) is BuiltinFunctionType else self._by_keyword
 
         def scaled_dot_product_attention(query: Any,
                                          key: Any,
@@ -51,34 +51,44 @@ class Triage:
                                          attn_mask: Any = None,
                                          dropout_p: float = 0.,
                                          is_causal: bool = False,
-                                         **options: Any) -> Tensor:
+                                         *,
+                                         scale: Optional[float] = None,
+                                         enable_gqa: bool = False,
+                                         **newer: Any) -> Tensor:
             if is_dynamo_compiling() or not self.is_active:
-                return sdpa(query, key, value, attn_mask, dropout_p=dropout_p, is_causal=is_causal, **options)
+                return sdpa(
+                    query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa, **newer)
             self.has_seen_a_call = True  # feature: incidents
             # Without math, the guard may have turned off the only kernel that the user left on.
-            if _get_math_sdp_enabled() and not has_torch_function_variadic(query, key, value, attn_mask):
-                is_grouped = options.get('enable_gqa', False)
+            if not newer and _get_math_sdp_enabled() and not has_torch_function_variadic(query, key, value, attn_mask):
                 if attn_mask is None and self.is_choosy:  # feature: prevention
-                    is_window = not (is_causal or is_grouped) and query.numel() + key.numel() <= _LARGEST_WINDOW
+                    is_window = not (is_causal or enable_gqa) and query.numel() + key.numel() <= _LARGEST_WINDOW
                     if is_window or (self._refused and _outline(query, key, is_causal) in self._refused):
                         was_enabled = _get_cudnn_sdp_enabled()
                         _set_sdp_use_cudnn(False)
                         try:
-                            return sdpa(query, key, value, None, dropout_p=dropout_p, is_causal=is_causal, **options)
+                            return sdpa(
+                                query, key, value, None, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
                         finally:
                             _set_sdp_use_cudnn(was_enabled)
                 is_plain = type(query) is type(key) is type(value) is Tensor and not query.is_nested
                 if is_plain and not _are_functorch_transforms_active() and (attn_mask is None or _is_usual(attn_mask)):
                     is_cast = _is_any_autocast_enabled() and not (query.dtype is key.dtype is value.dtype in _HALF)
                     choose = self._kernel_after_casts if is_cast else self._kernel
-                    kernel = choose(query, key, value, attn_mask, dropout_p, is_causal, is_grouped)
+                    kernel = choose(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)
                     # Groups of queries that only math would take are repeated by the guard, for a better kernel.
-                    if kernel != _CUDNN and not (is_grouped and kernel == _MATH):
-                        return sdpa(query, key, value, attn_mask, dropout_p=dropout_p, is_causal=is_causal, **options)
-            options.update(dropout_p=dropout_p, is_causal=is_causal)
-            return examine(SdpaCall(query, key, value, attn_mask, options))
+                    if kernel != _CUDNN and not (enable_gqa and kernel == _MATH):
+                        return sdpa(
+                            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
+            return examine(
+                SdpaCall(query, key, value, attn_mask, _options(dropout_p, is_causal, scale, enable_gqa, newer)))
 
         return scaled_dot_product_attention
+
+    def _by_keyword(self, query: Any, key: Any, value: Any, mask: Any, dropout_p: float, is_causal: bool, *,
+                    scale: Optional[float], enable_gqa: bool, **newer: Any) -> Tensor:
+        """torch's own function is quickest with few keywords. Somebody's wrapper may take only the usual ones."""
+        return self._sdpa(query, key, value, mask, **_options(dropout_p, is_causal, scale, enable_gqa, newer))
 
     def note_refusal(self, call: SdpaCall) -> None:  # feature: prevention
         """The other layers of this micro-batch then need not ask."""
@@ -109,6 +119,16 @@ class Triage:
             answer = self._kernel(*SdpaCall(query, key, value, mask, {})._after_autocast()._tensors, *options)
             self._last_cast = question, answer
         return answer
+
+
+def _options(dropout_p: float, is_causal: bool, scale: Optional[float], enable_gqa: bool,
+             newer: Dict[str, Any]) -> Dict[str, Any]:
+    options = dict(newer, dropout_p=dropout_p, is_causal=is_causal)
+    if scale is not None:
+        options['scale'] = scale
+    if enable_gqa:
+        options['enable_gqa'] = True
+    return options
 
 
 def _outline(query: Tensor, key: Tensor, is_causal: bool) -> Hashable:  # feature: prevention

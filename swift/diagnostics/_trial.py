@@ -21,7 +21,7 @@ _VOCABULARY = 16
 _NO_LABEL = -100
 _LABELS_OF_THE_STEP = 5000  # more than this batch has, as with accumulation
 
-_Numbers = Dict[str, torch.Tensor]  # the loss, its gradient, and what was logged
+_Numbers = Dict[str, Any]  # tensors: the loss, its gradient, and what was logged
 
 
 class Change(NamedTuple):
@@ -168,7 +168,7 @@ def _on_each_batch(trainer: Any, like: Inputs, try_out: Callable[[Inputs], Optio
                     return obstacle
     except Exception as error:
         let_signals_through(error)
-        return f'a loss that could not be tried out ({error!r})'
+        return f'a loss that could not be tried out ({" ".join(str(error).split())[:200]})'
     return None
 
 

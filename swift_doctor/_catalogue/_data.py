@@ -193,8 +193,8 @@ ENGLISH = {
         'These figures assume that the patch flattens batches with much padding (joins their rows into one). Your own '
         'code can prevent that. One line at the start of training says whether it is on.',
     'check.flattened_from':
-        'On an H100, the patch flattens only micro-batches of at least {positions:,} positions, since smaller ones would '
-        'not get faster. These figures assume that. On older GPUs the limit is lower, and on newer ones higher.',
+        'On an H100, the patch flattens only micro-batches of at least {positions:,} positions, since smaller ones '
+        'would not get faster. These figures assume that. On older GPUs the limit is lower, and on newer ones higher.',
     'check.needs_flash': 'ms-swift refuses --padding_free and --packing without --attn_impl flash_attn.',
     'check.no_split':
         'No rows are split off for validation, because the run never evaluates (--eval_strategy follows '

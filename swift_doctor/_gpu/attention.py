@@ -130,7 +130,7 @@ def filling_error(bench: Bench, case: str) -> Result:
     for mode in ('stock', 'auto', 'no_cudnn'):
         with watching_kernels() as calls, guarded(mode) as end_batch:
             for length in range(32, 32 + _FREE_SHAPES):
-                _attend(_inputs(bench, length)[0], None)
+                _attend(*_inputs(bench, length))
                 end_batch()
             output = _attend(tensors, mask)
             grads = torch.autograd.grad(output, tensors, grad_output)

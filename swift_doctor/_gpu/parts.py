@@ -59,7 +59,7 @@ PARTS: dict[str, Sequence[Check]] = {
         _loop('12 layers, 4 rows of 4,000 tokens', layers=12, rows=4, lengths=(4000, 4000)),
     ],
     'calls': [
-        Check('Host time of a call under the guard', '.calls:overhead', ['float32', 'window', 'causal']),
+        Check('Host time of a call under the guard', '.calls:overhead', ['float32', 'window', 'causal', 'mask']),
         Check('Kernel that torch names', '.calls:kernel_choice', _CALLS),
         Check('Kernel that torch names, under autocast', '.calls:kernel_choice', _AUTOCAST_CALLS, (),
               dict(autocast=True)),
