@@ -133,6 +133,15 @@ def test_a_loss_that_is_replaced_in_mid_run_is_left_alone_from_then_on(train, mi
     assert all(call['masked'] for call in run.seen()['attention'][-12:])
 
 
+def test_weights_in_a_column_of_their_own_which_are_all_1_at_first(train, tmp_path):
+    rows = [{**row, 'weight': 1. if number < 3 else number / 4} for number, row in enumerate(mixed_rows())]
+    flags = dict(MIXED, dataset=write_jsonl(tmp_path / 'rows.jsonl', rows), remove_unused_columns=False)
+    by_weight = 'if "weight" in inputs: loss = loss * (torch.tensor(inputs["weight"]) * labels.ne(-100).any(1)).mean()'
+    probes = [edit(place=LOSS, statement=by_weight), plants.watch_attention()]
+    stock, run = (train(stock=stock, plants=probes, **flags) for stock in (True, False))
+    assert_untouched(run, stock, 'could not be tried out')
+
+
 def test_an_edited_model_file_closes_the_gate(train, mixed, tmp_path):
     run = train(plants=[user_code.model_from_an_edited_file(folder=tmp_path)], **mixed).ok()
     assert run.console.count('with an edited modeling_qwen3.py.') == 2 and not any(map(is_flat, run.records('batch')))

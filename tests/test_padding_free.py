@@ -204,7 +204,6 @@ def _with_ms_swifts_collator(model):
     odd['first label']['labels'][1, 0] = odd['label on padding']['labels'][0, -1] = 7
     odd['hole']['attention_mask'][1, 3] = 0
     odd['other tensor']['token_type_ids'] = odd['other tensor']['input_ids']
-    odd['a weight for each row'] = {**collated([5, 90, 30]), 'weights': [1, 2, 3]}
     odd.update({'little padding': collated([100, 90, 80]), 'fixed width': collated([5, 90], padding_to=512)})
     configs = [json.loads(path.read_text()) for path in Path(swift.__file__).parent.glob('config/zero[23]*.json')]
     return {

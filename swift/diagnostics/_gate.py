@@ -7,13 +7,13 @@ It is open only for what a test has compared with unchanged training. It looks a
 2. The code must be the libraries' own (`_own_code.py`). So the next step never runs a plugin's function.
 3. The loss must behave as the tested one does (`_trial.py`), since people edit it where it stands.
 """
-from typing import Any, Dict, Optional
+from typing import Any, Dict, FrozenSet, Optional, Tuple
 
 from ._events import Inputs
 from ._own_code import CodeWatch, edited_file
 from ._proven import why_unlisted
 from ._run import Run
-from ._trial import Change, why_change_shows, why_loss_differs
+from ._trial import Change, columns_of, why_change_shows, why_loss_differs
 
 
 class Gate:
@@ -21,20 +21,20 @@ class Gate:
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
-        self._obstacles: Dict[Optional[Change], Optional[str]] = {}
+        self._obstacles: Dict[Tuple[Optional[Change], FrozenSet[str]], Optional[str]] = {}
         self._watches: Dict[Optional[Change], CodeWatch] = {}
 
     def why_closed(self, inputs: Inputs, change: Optional[Change] = None) -> Optional[str]:
         """For leaving out what padded positions hold, and for `change` besides.
 
-        Ask before each micro-batch, since a callback can add code at any step. Only the first answer takes time.
+        Ask before each micro-batch: a callback can add code at any step, and a batch can bring another column.
+        Only the first answer takes time.
         """
-        if change not in self._obstacles:
-            self._obstacles[change] = 'a set-up that could not be examined'  # It stays so after an error.
-            self._obstacles[change] = self._examine(inputs, change)
-        elif self._obstacles[change] is None:
-            self._obstacles[change] = self._watches[change].added_code()
-        return self._obstacles[change]
+        question = change, columns_of(inputs)
+        if question not in self._obstacles:
+            self._obstacles[question] = 'a set-up that could not be examined'  # It stays so after an error.
+            self._obstacles[question] = self._examine(inputs, change)
+        return self._obstacles[question] or self._watches[change].added_code()
 
     def _examine(self, inputs: Inputs, change: Optional[Change]) -> Optional[str]:
         trainer = self._trainer

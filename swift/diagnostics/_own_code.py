@@ -41,16 +41,18 @@ class CodeWatch:
         self._owners = (trainer, trainer.template, trainer.template.loss_scale, maker)
         scopes = [scope for owner in self._owners for scope in (owner, *_class_of(owner).__mro__)]
         self._places = list(_places_named([*scopes, *loss_modules()], _SENSITIVE + also_sensitive))
-        self._judged: Dict[int, object] = {}  # It holds the code, so that no id is used twice.
+        self._cleared: Dict[int, object] = {}  # It holds the code, so that no id is used twice.
 
     def any_code(self) -> Optional[str]:
         return _first_foreign(self._fixed_code()) or self.added_code()
 
     def added_code(self) -> Optional[str]:
-        """Since the last call. It is quick."""
-        new = {id(code): code for code in self._replaceable_code() if id(code) not in self._judged}
-        self._judged.update(new)
-        return _first_foreign(new.values())
+        """Of hooks and functions, which can come at any time. It is quick."""
+        new = {id(code): code for code in self._replaceable_code() if id(code) not in self._cleared}
+        obstacle = _first_foreign(new.values())
+        if obstacle is None:
+            self._cleared.update(new)
+        return obstacle
 
     def _replaceable_code(self) -> Iterator[object]:
         from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS

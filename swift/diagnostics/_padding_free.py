@@ -23,21 +23,16 @@ from .messages import _rank, logger
 
 _NO_LABEL = -100
 _BY_TOKEN = {'input_ids', 'labels', 'loss_scale'}
-_BESIDE_THE_TOKENS = [
-    'channel',
-    'skipped_rows',  # It is gone before the loss sees the batch.  # feature: incidents
-]
 _OF_A_LAYOUT = {*_BY_TOKEN, 'attention_mask', 'position_ids', _ROW_LENGTHS}
 
 
 def _lengths_to_flatten(inputs: Inputs, least_positions: int) -> Optional[List[int]]:
     """None unless this is plain text, padded on the right to its longest row, with enough padding."""
-    # Whatever else a batch brings, the gate has not tried the loss with it.
-    tensors = {key: value for key, value in inputs.items() if value is not None and key not in _BESIDE_THE_TOKENS}
-    if tensors.keys() - {'loss_scale'} != {'input_ids', 'labels', 'attention_mask'}:
+    shapes = {key: value.shape for key, value in inputs.items() if isinstance(value, torch.Tensor)}
+    if shapes.keys() - {'loss_scale'} != {'input_ids', 'labels', 'attention_mask'} or len(set(shapes.values())) > 1:
         return None
-    if len({tensor.shape for tensor in tensors.values()}) > 1 or inputs['input_ids'].numel() < least_positions:
-        return None  # That much is known without a read from the device.
+    if inputs['input_ids'].numel() < least_positions:  # That is known without a read from the device.
+        return None
     real = inputs['attention_mask'].cpu().bool()
     lengths, columns = real.sum(1), torch.arange(real.shape[1])
     if not is_worth_flattening(int(lengths.sum()), real.numel(), least_positions):
@@ -149,7 +144,8 @@ class _Flattener(Listener):
         try:
             if self._is_on:
                 self._is_on = False  # It stays so if the decision fails.
-                self._is_on = _is_clear(self._gate.why_closed(padded, _FLATTENING))
+                as_fetched = {key: value for key, value in {**inputs, **padded}.items() if key != _ROW_LENGTHS}
+                self._is_on = _is_clear(self._gate.why_closed(as_fetched, _FLATTENING))
         finally:
             if not self._is_on:
                 self._pad_again(inputs, padded)

@@ -22,8 +22,8 @@ class Run:
     trainer: Any
     settings: Settings
     guard: Optional['SdpaGuard'] = None
-    gate: Optional['Gate'] = None  # feature: prevention
     tracker: Optional['Tracker'] = None  # It holds the records.  # feature: incidents
+    gate: Optional['Gate'] = None  # feature: prevention
 
 
 class Feature(NamedTuple):

@@ -7,8 +7,7 @@ little else, and all that is unusual is left to the guard.
 """
 import torch
 from torch import Tensor
-from torch._C import (_are_functorch_transforms_active, _get_cudnn_sdp_enabled, _get_math_sdp_enabled,
-                      _is_any_autocast_enabled, _set_sdp_use_cudnn)
+from torch._C import _are_functorch_transforms_active, _get_cudnn_sdp_enabled, _get_math_sdp_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn.attention import SDPBackend
 from torch.overrides import has_torch_function_variadic
@@ -65,15 +64,16 @@ class Triage:
                     is_window = not (is_causal or enable_gqa) and query.numel() + key.numel() <= _LARGEST_WINDOW
                     if is_window or (self._refused and _outline(query, key, is_causal) in self._refused):
                         was_enabled = _get_cudnn_sdp_enabled()
-                        _set_sdp_use_cudnn(False)
+                        torch._C._set_sdp_use_cudnn(False)
                         try:
                             return sdpa(
                                 query, key, value, None, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
                         finally:
-                            _set_sdp_use_cudnn(was_enabled)
+                            torch._C._set_sdp_use_cudnn(was_enabled)
                 is_plain = type(query) is type(key) is type(value) is Tensor and not query.is_nested
                 if is_plain and not _are_functorch_transforms_active() and (attn_mask is None or _is_usual(attn_mask)):
-                    is_cast = _is_any_autocast_enabled() and not (query.dtype is key.dtype is value.dtype in _HALF)
+                    is_cast = not (query.dtype is key.dtype is value.dtype in
+                                   _HALF) and torch._C._is_any_autocast_enabled()
                     choose = self._kernel_after_casts if is_cast else self._kernel
                     kernel = choose(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)
                     # Groups of queries that only math would take are repeated by the guard, for a better kernel.

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from contextlib import nullcontext
 from functools import partial, wraps
 from torch.nn.utils.rnn import pad_sequence
-from typing import Any, Callable, ContextManager, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Callable, ContextManager, Dict, FrozenSet, NamedTuple, Optional, Tuple
 
 from ._events import Inputs
 from ._sandbox import Sandbox
@@ -37,6 +37,11 @@ def _drawn(seed: int, *shape: int) -> torch.Tensor:
     return torch.rand(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float32, device='cpu')
 
 
+def columns_of(inputs: Inputs) -> FrozenSet[str]:
+    """The columns of the dataset that a batch brings besides its tokens."""
+    return frozenset(key for key, value in inputs.items() if isinstance(value, list))
+
+
 def _made_up_batch(like: Inputs, task_type: str, with_scale: bool) -> Inputs:
 
     def padded(values: torch.Tensor, filling: int) -> torch.Tensor:
@@ -55,7 +60,8 @@ def _made_up_batch(like: Inputs, task_type: str, with_scale: bool) -> Inputs:
     if with_scale:
         batch['loss_scale'] = padded(2 * _drawn(1, sum(_LENGTHS)).masked_fill(is_prompt, 0), 0)
     by_row = {'label': [True, False, False, True], 'channel': ['a', 'b', 'b', None]}
-    return {**batch, **{key: values for key, values in by_row.items() if key in like}}
+    # Any other is the user's own, such as a weight for each row. A loss that uses it fails on an empty object.
+    return {**batch, **{key: by_row.get(key, object()) for key in columns_of(like)}}
 
 
 class _MadeUpModel(torch.nn.Module):

@@ -13,7 +13,8 @@ from ._replayed import with_replayed_work
 from ._series import FEATURES, Timeline
 from .trend import _LEAST_ENTRIES
 
-# Under SWIFT_SDPA_GUARD=auto the first steps alone pay for plans. They are left out where enough others remain.
+# Under SWIFT_SDPA_GUARD=auto the first steps pay for plans, and later ones only for long rows.
+# The first are left out where enough others remain.
 _LEAST_STEPS_WITHOUT_WARM_UP = 10 * UNPROVEN_IN_TRAINING
 _LEAST_SHARE_OF_STEPS = 0.8  # Only steps of all ranks count, so a rank whose records were cut off early is left out.
 _LOG_ENTRIES_PER_RECORD = 2  # Records say more than a log, so they give way only to one this many times as long.
