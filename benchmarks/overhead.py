@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from torch.nn.attention import SDPBackend
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from unittest import mock
 
 from swift_patch.diagnostics._events import Inputs
 from swift_patch.diagnostics._features import _start
+from swift_patch.diagnostics._gate import Gate
+from swift_patch.diagnostics._padding_free import _FLATTENING
 from swift_patch.diagnostics._row_ids import content_hash
 from swift_patch.diagnostics._run import Run
 from swift_patch.diagnostics._settings import Settings
@@ -27,6 +30,8 @@ from swift_patch.diagnostics.plan_budget import PlanBudget
 from swift_patch.diagnostics.sdpa_guard import SdpaGuard
 from swift_patch.diagnostics.step_metric import StepMetric
 from .common import print_table, spread
+from .estimate.cases import SIZES
+from .estimate.training import decoder, make_trainer
 
 ROUNDS = 9
 _fused_sdp_choice = torch._fused_sdp_choice
@@ -150,6 +155,24 @@ def media_hash_milliseconds() -> list[float]:
     return [microseconds(partial(content_hash, row), 5) / 1000 for _ in range(ROUNDS)]
 
 
+def gate_milliseconds() -> tuple[list[float], list[float]]:
+    """Of the first answer and of a later one, for both features, on Qwen3-8B with LoRA."""
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = make_trainer(Path(scratch))
+    trainer.model = decoder(SIZES['8B'], trainer, lora=True)
+    batch, first, later = dict.fromkeys(['input_ids', 'attention_mask', 'labels']), [], []
+    for _ in range(ROUNDS):
+        gate = Gate(trainer)
+
+        def ask() -> None:
+            if obstacle := gate.why_closed(batch, _FLATTENING) or gate.why_closed(batch):
+                raise RuntimeError(f'The gate is closed: {obstacle}')
+
+        first.append(microseconds(ask, 1) / 1000)
+        later.append(microseconds(ask, 20) / 1000)
+    return first, later
+
+
 def main() -> None:
     torch.set_num_threads(1)
     rows = [[name, *(spread(attention_overhead(route, with_gradients), 1) for with_gradients in (False, True))]
@@ -161,7 +184,10 @@ def main() -> None:
         for _ in range(10):
             costs.append(microseconds(step, 10_000))
             sizes.append(psutil.Process().memory_info().rss / 1e6)
+    first, later = gate_milliseconds()
     print_table(['Work', 'Cost'], [
+        ['The gate, at the first micro-batch', spread(first, 0) + ' ms'],
+        ['The gate, at a later one', spread(later, 1) + ' ms'],
         ['Recording a step of one micro-batch of 8,192 tokens',
          spread(costs, 0) + ' µs'],
         ['Hashing an image of a million pixels',

@@ -21,7 +21,7 @@ class Variant(NamedTuple):
 
 
 def variants_of(flags: dict[str, Any]) -> dict[str, Variant]:
-    """`mask` is all that release 189d893 did: it drops the mask, and keeps the padding."""
+    """`mask` drops the mask, and keeps the padding."""
     one_row = dict(per_device_train_batch_size=1, gradient_accumulation_steps=flags['per_device_train_batch_size'])
     return {
         'stock': Variant('stock'),

@@ -164,7 +164,7 @@ class CountingDevice(TorchDispatchMode):
 
     def _follow_values(self, func: Any, args: Sequence[Any], kwargs: Any, result: Any) -> None:
         inputs, outputs = _tensors(args), _tensors(result)
-        is_made_up = not inputs and any(output.is_floating_point() for output in outputs)
+        is_made_up = not inputs and (func.overloadpacket.__name__ == 'empty' or outputs[0].is_floating_point())
         if all(map(_is_known, inputs)) and not is_made_up:
             twin_args, twin_kwargs = tree_map(_twin, (args, kwargs))
             for output, twin in zip(outputs, _tensors(func(*twin_args, **twin_kwargs))):

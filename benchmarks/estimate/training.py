@@ -56,7 +56,7 @@ def make_trainer(folder: Path) -> Any:
     return trainer
 
 
-def _decoder(size: Size, trainer: Any, lora: bool) -> Any:
+def decoder(size: Size, trainer: Any, lora: bool) -> Any:
     config = transformers.Qwen3Config(**size._asdict(), use_cache=False)
     with META:
         model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation='sdpa', dtype=torch.bfloat16)
@@ -94,7 +94,7 @@ class Run:
         self._plans: set[tuple[str, Hashable]] = set()
         self._only_counts_plans = self._is_trained = False
         self._tower = _tower(case) if case.tower else None
-        trainer.model = trainer.model_wrapped = _decoder(size, trainer, lora)
+        trainer.model = trainer.model_wrapped = decoder(size, trainer, lora)
 
     def estimate(self, micro_batches: int, samples: int) -> Estimate:
         draws = random.Random(0)

@@ -17,6 +17,7 @@ from typing import Any, Callable, Dict, Hashable, Optional, Set, Tuple
 from .sdpa_call import _LONGEST_MASKED_ROW, SdpaCall
 
 _CUDNN, _MATH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.MATH.value
+_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 _HALF = (torch.bfloat16, torch.float16)
 # A window is a small call in which all tokens see each other. cuDNN would save it less time than guarding it takes.
 _LARGEST_WINDOW = 1 << 20  # numbers in its query and its key together  # feature: prevention
@@ -72,8 +73,7 @@ class Triage:
                             torch._C._set_sdp_use_cudnn(was_enabled)
                 is_plain = type(query) is type(key) is type(value) is Tensor and not query.is_nested
                 if is_plain and not _are_functorch_transforms_active() and (attn_mask is None or _is_usual(attn_mask)):
-                    is_cast = not (query.dtype is key.dtype is value.dtype in
-                                   _HALF) and torch._C._is_any_autocast_enabled()
+                    is_cast = _is_any_autocast_enabled() and not (query.dtype is key.dtype is value.dtype in _HALF)
                     choose = self._kernel_after_casts if is_cast else self._kernel
                     kernel = choose(query, key, value, attn_mask, dropout_p, is_causal, enable_gqa)
                     # Groups of queries that only math would take are repeated by the guard, for a better kernel.
