@@ -105,3 +105,9 @@ def test_a_wrapper_beneath_the_guard_gets_no_keyword_that_it_may_not_know(monkey
     for use_cudnn in (True, False):
         with SdpaGuard(use_cudnn):
             assert torch.equal(F.scaled_dot_product_attention(x, x, x, None, 0., True), sdpa(x, x, x, is_causal=True))
+
+
+def test_a_kernel_that_is_put_in_place_after_the_guard_has_started_is_guarded_too():
+    with SdpaGuard(), SimulatedCudnn(fail_in='forward') as cudnn:
+        assert is_guarded(F.scaled_dot_product_attention(*[states()] * 3))
+    assert cudnn.failures == 1

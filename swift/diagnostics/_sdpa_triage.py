@@ -34,10 +34,7 @@ class Triage:
 
     def look_again(self) -> None:
         """Between micro-batches."""
-        # torch cannot speak for a function or a CPU kernel that stands in place of its own, so those are guarded.
-        cpu = torch._C.DispatchKey.AutogradCPU
-        has_own_kernel = torch._C._dispatch_has_kernel_for_dispatch_key('aten::scaled_dot_product_attention', cpu)
-        self._is_replaced = has_own_kernel or type(self._sdpa) is not BuiltinFunctionType
+        self._is_replaced: Optional[bool] = None  # until a call on the CPU asks
         self._last_cast: Tuple[object, Optional[int]] = None, None
         self._refused: Set[Hashable] = set()  # feature: prevention
 
@@ -103,6 +100,8 @@ class Triage:
     def _kernel(self, query: Tensor, key: Tensor, value: Tensor, mask: Optional[Tensor], dropout_p: float,
                 is_causal: bool, is_grouped: bool) -> Optional[int]:
         if query.is_cpu:
+            if self._is_replaced is None:
+                self._is_replaced = _is_replaced_on_the_cpu(self._sdpa)
             if self._is_replaced and _get_cudnn_sdp_enabled():
                 return _CUDNN
         elif not (query.is_cuda or query.is_meta):
@@ -119,6 +118,13 @@ class Triage:
             answer = self._kernel(*SdpaCall(query, key, value, mask, {})._after_autocast()._tensors, *options)
             self._last_cast = question, answer
         return answer
+
+
+def _is_replaced_on_the_cpu(sdpa: Callable) -> bool:
+    """torch cannot speak for a function or a kernel that stands in place of its own, so those are guarded."""
+    cpu = torch._C.DispatchKey.AutogradCPU
+    has_own_kernel = torch._C._dispatch_has_kernel_for_dispatch_key('aten::scaled_dot_product_attention', cpu)
+    return has_own_kernel or type(sdpa) is not BuiltinFunctionType
 
 
 def _options(dropout_p: float, is_causal: bool, scale: Optional[float], enable_gqa: bool,
