@@ -51,6 +51,16 @@ def test_a_sawtooth_is_data_order_and_no_trend(tmp_path):
         assert speed_of_log(tmp_path, 10 * run['compute_s'][0])['pattern'] == 'sawtooth'
 
 
+def test_a_slow_start_that_new_shapes_explain_is_a_speed_up_and_no_slow_period(tmp_path):
+    run = {name: values[:1] for name, values in simulate(0, {}, steps=70).items()}
+    is_new = np.isin(np.arange(70), [*range(6), 11, 14, 21, 22, 38, 55, 67])[None]
+    seconds = 0.02 + 0.3 * is_new + 0.01 * np.isin(np.arange(70), range(6, 11))  # The host was busy for a moment.
+    run.update(new_shapes=is_new.astype(int), compute_s=seconds, backward_s=0.6 * seconds)
+    run.update(dict.fromkeys(['data_s', 'sync_s', 'eval_s'], 0 * seconds))
+    speed = explained(write_records(tmp_path, run))['speed']
+    assert (speed['trend'], speed['cause']) == ('faster', 'new_shapes')
+
+
 def test_costs_paid_at_random_are_no_sawtooth(tmp_path):
     for seed in range(100):
         seconds = 10 + 50 * np.random.default_rng(seed).binomial(2, np.linspace(0.9, 0.02, 80)**2)

@@ -52,7 +52,8 @@ def judge_speed(timeline: Timeline, hints: Hints, situation: Situation = Situati
     if trend.direction == 'unknown':
         return unknown
     parts = attribute(timeline, hints.no_cudnn)
-    if trend.pattern is None and 'new_shapes' in parts.causes:
+    starts_slowly = trend.pattern == 'episode' and trend.after is not None and trend.after[0] == 0
+    if (trend.pattern is None or starts_slowly) and 'new_shapes' in parts.causes:
         trend = wearing_off(total, parts.causes['new_shapes']) or trend
     steady = replace(unknown, trend='steady', parts=parts, is_noisy=trend.is_noisy)
     steady.standing_costs = _standing_costs(total, parts)
