@@ -11,7 +11,7 @@ from swift_doctor.demo.workload import make_dataset, make_model, make_row, write
 from swift_doctor.patching import operations
 from swift_doctor.patching.target import Target
 from . import tiny_llava
-from .harness import launch
+from .harness import MIXED, launch, mixed_rows
 
 os.environ.update(DS_ACCELERATOR='cpu', OMP_NUM_THREADS='1', TOKENIZERS_PARALLELISM='false', USE_HF='1')
 for name in [name for name in os.environ if name.startswith(('SWIFT_', 'LC_', 'LANG', 'PYTHONIOENCODING'))]:
@@ -59,6 +59,12 @@ def model(shared):
 @pytest.fixture(scope='session')
 def dataset(shared):
     return make_dataset(shared / 'rows.jsonl', 96, 10, 200)
+
+
+@pytest.fixture(scope='session')
+def mixed(shared):
+    """The flags of a run in which some micro-batches have much padding, and others a little."""
+    return dict(MIXED, dataset=write_jsonl(shared / 'mixed.jsonl', mixed_rows()))
 
 
 @pytest.fixture(scope='session')

@@ -1,6 +1,5 @@
 """A user's own loss is never touched, wherever they have put it. Code that does what stock does keeps its speed."""
 import ast
-import pytest
 import shutil
 
 from swift_doctor.demo.workload import write_jsonl
@@ -72,11 +71,6 @@ def try_the_edits(seen):
         torch.distributed.destroy_process_group()
 
     Seq2SeqTrainer.train, DefaultFlowCallback.on_train_begin = train, ask
-
-
-@pytest.fixture(scope='module')
-def mixed(tmp_path_factory):
-    return dict(MIXED, dataset=write_jsonl(tmp_path_factory.mktemp('mixed') / 'rows.jsonl', mixed_rows()))
 
 
 def test_the_answer_for_each_kind_of_edit_and_that_asking_changes_nothing(train, mixed):

@@ -18,11 +18,6 @@ ON, OFF = 'Padding-free training under SDPA is on', 'Padding-free training under
 SAVES = dict(save_strategy='steps', save_steps=2)
 
 
-@pytest.fixture(scope='module')
-def mixed(tmp_path_factory):
-    return dict(MIXED, dataset=write_jsonl(tmp_path_factory.mktemp('mixed') / 'rows.jsonl', mixed_rows()))
-
-
 def against_stock(train, *probes, **flags):
     stock, run = (train(stock=stock, plants=probes, **flags).ok() for stock in (True, False))
     assert_same_logs(run, stock)

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from typing import Any
 
+from swift_patch.diagnostics._schema import UNPROVEN_IN_TRAINING
 from swift_patch.diagnostics.sdpa_guard import SdpaGuard
 from .bench import Bench, guarded, kernel_of, watching_kernels
 from .result import Result, quoted
 
 _LONG_ROW, _LEFT_PADDING = 8300, 1000
-_FREE_SHAPES = 4  # The budget lets so many reach cuDNN as they are.
 
 
 def _inputs(bench: Bench, length: int) -> tuple[list[torch.Tensor], torch.Tensor]:
@@ -129,7 +129,7 @@ def filling_error(bench: Bench, case: str) -> Result:
     figures: dict[str, str] = {}
     for mode in ('stock', 'auto', 'no_cudnn'):
         with watching_kernels() as calls, guarded(mode) as end_batch:
-            for length in range(32, 32 + _FREE_SHAPES):
+            for length in range(32, 32 + UNPROVEN_IN_TRAINING):  # So many shapes reach cuDNN as they are.
                 _attend(*_inputs(bench, length))
                 end_batch()
             output = _attend(tensors, mask)
